@@ -1,0 +1,1 @@
+"""Sources of images and truth, one file per format."""

@@ -1,0 +1,1 @@
+"""Panoptic quality and comparisons of it."""

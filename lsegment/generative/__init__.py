@@ -1,0 +1,1 @@
+"""Generative models of objects and of background."""

@@ -1,0 +1,1 @@
+"""Occlusion scores: which candidate is nearer the camera."""

@@ -1,0 +1,1 @@
+"""Selectors: networks gather evidence once, then a cheap search decides."""

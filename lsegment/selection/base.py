@@ -1,0 +1,117 @@
+"""What every selector is: `gather` runs the networks once, `decide` is a cheap search over the result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+
+from lsegment.settings import Settings
+from lsegment.structures import Categories, Cells, Detections
+
+Order = Literal["score", "occlusion", "small-first"]
+NOBODY = -1
+
+
+class Decision(IntEnum):
+    DISCARDED = 0
+    SELECTED = 1
+    BACKGROUND = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    detections: Detections
+    """With `occlusion` set, and the run's category ids."""
+    pixels: np.ndarray | None
+    """(height, width, 3) uint8 RGB; None for a selector that runs no network."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that the networks have to say about one image. It is cached, so it holds arrays only."""
+
+    cells: Cells
+    """Mask i is candidate i's, after any refinement. A selector may cut further masks after those."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {**self.arrays, **{f"cells.{name}": array for name, array in self.cells.to_arrays().items()}}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Evidence":
+        cells = {name.removeprefix("cells."): a for name, a in arrays.items() if name.startswith("cells.")}
+        return cls(Cells.from_arrays(cells), {n: a for n, a in arrays.items() if not n.startswith("cells.")})
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The verdict on the N candidates of one image. Every selected candidate owns at least one cell."""
+
+    decisions: np.ndarray
+    """(N,) `Decision` values."""
+    owners: np.ndarray
+    """(C,) The selected candidate that each cell shows, or `NOBODY`."""
+    category_ids: np.ndarray
+    """(N,) Each candidate's label in the result: the detector's, unless the selector changed it."""
+    terms: Mapping[str, np.ndarray]
+    """(N,) float or bool columns for the `candidates` table: the same names for every image. NaN is null."""
+    uncertainty: float | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """An interval for `lsegment tune` to search."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+class SelectorSettings(Settings):
+    name: str
+
+
+S = TypeVar("S", bound=SelectorSettings)
+
+
+class Selector(ABC, Generic[S]):
+    """Built once on the driver, without torch, then pickled to the workers.
+
+    The constructor checks the model and raises `InputError`. Networks load on the first `gather`.
+    Results depend on the settings, the seed and the image alone.
+    """
+
+    settings_class: ClassVar[type[SelectorSettings]]
+    search_space: ClassVar[Mapping[str, Span | Sequence[Any]]]
+    """The settings that `lsegment tune` searches. `decide` alone may depend on them."""
+    runs_networks: ClassVar[bool] = True
+
+    def __init__(self, settings: S, categories: Categories, seed: int = 0) -> None:
+        self.settings = settings
+        self.categories = categories
+        """The run's things."""
+        self.seed = seed
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Of the model's weights."""
+        return None
+
+    @property
+    def fitted_images(self) -> frozenset[str]:
+        """Digests (`files.digest` of the file's bytes) of the images that the model was fitted on."""
+        return frozenset()
+
+    def notes(self, detector: str) -> list[str]:
+        """What the closing summary should tell a user who runs this selector after `detector`."""
+        return []
+
+    def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
+        return [Evidence(Cells.cut(scene.detections.masks, scene.detections.size)) for scene in scenes]
+
+    @abstractmethod
+    def decide(self, detections: Detections, evidence: Evidence, settings: S) -> Selection:
+        """Runs no network. `settings` differs from `self.settings` in `search_space` keys at most."""

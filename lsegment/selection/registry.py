@@ -1,0 +1,24 @@
+"""Selectors by name. A name with a colon is the import path of a user's own `Selector`."""
+
+from typing import Any
+
+from lsegment.errors import InputError
+from lsegment.selection.base import Selector
+from lsegment.settings import import_class
+
+SELECTORS = {
+    "heuristic": "lsegment.selection.heuristic:Heuristic",
+    "mpps": "lsegment.selection.thesis:Mpps",
+    "dsam": "lsegment.selection.thesis:Dsam",
+}
+
+
+def selector_class(name: str) -> type[Selector[Any]]:
+    if name not in SELECTORS and ":" not in name:
+        raise InputError(
+            f"unknown selector {name!r}; choose from {', '.join(SELECTORS)}, or give module:Class"
+        )
+    found = import_class(SELECTORS.get(name, name))
+    if not (isinstance(found, type) and issubclass(found, Selector)):
+        raise InputError(f"{name} is not a subclass of lsegment.selection.base.Selector")
+    return found

@@ -1,0 +1,1 @@
+"""Files, run folders, model folders and the cache."""

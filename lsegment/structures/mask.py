@@ -1,0 +1,87 @@
+"""A binary mask, packed as runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+Size = tuple[int, int]
+"""Height, width."""
+
+
+def concatenated_ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """`arange(start, end)` for each pair, joined."""
+    lengths = ends - starts
+    return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """Half-open runs of set pixels, numbered down the columns as in COCO's RLE.
+
+    `runs` is (R, 2) int32: ascending, disjoint and not empty. Its size follows the mask's outline,
+    not the image's area. `crop` gives the pixels inside the mask's own extent.
+    """
+
+    size: Size
+    runs: np.ndarray
+
+    @classmethod
+    def from_counts(cls, counts: Sequence[int] | np.ndarray, size: Size) -> "Mask":
+        """From COCO's alternating lengths of unset and set pixels."""
+        lengths = np.asarray(counts, dtype=np.int64)
+        if lengths.ndim != 1 or (lengths < 0).any() or lengths.sum() != size[0] * size[1]:
+            raise ValueError(f"the run lengths do not add up to {size[1]}x{size[0]} pixels")
+        runs = np.cumsum(lengths)[: len(lengths) // 2 * 2].reshape(-1, 2)
+        return cls(size, runs[runs[:, 1] > runs[:, 0]].astype(np.int32))
+
+    @classmethod
+    def from_array(
+        cls, array: np.ndarray, size: Size | None = None, origin: tuple[int, int] = (0, 0)
+    ) -> "Mask":
+        """From a whole-image array, or from a crop whose top left pixel is at `origin` (x, y) in `size`."""
+        height, width = array.shape
+        size = size or (height, width)
+        if min(origin) < 0 or origin[1] + height > size[0] or origin[0] + width > size[1]:
+            raise ValueError(f"a {width}x{height} crop at {origin} does not fit in {size[1]}x{size[0]}")
+        padded = np.zeros((width, height + 2), dtype=bool)
+        padded[:, 1:-1] = array.T
+        column, row = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), height + 1)
+        return cls(size, ((column + origin[0]) * size[0] + row + origin[1]).astype(np.int32).reshape(-1, 2))
+
+    @cached_property
+    def area(self) -> int:
+        return int((self.runs[:, 1] - self.runs[:, 0]).sum())
+
+    @cached_property
+    def extent(self) -> tuple[int, int, int, int]:
+        """The tight half-open box x0, y0, x1, y1; all zero for an empty mask."""
+        if not len(self.runs):
+            return (0, 0, 0, 0)
+        first_x, first_y = np.divmod(self.runs[:, 0], self.size[0])
+        last_x, last_y = np.divmod(self.runs[:, 1] - 1, self.size[0])
+        wraps = (first_x != last_x).any()
+        top, bottom = (0, self.size[0]) if wraps else (int(first_y.min()), int(last_y.max()) + 1)
+        return (int(first_x[0]), top, int(last_x[-1]) + 1, bottom)
+
+    def pixels(self) -> np.ndarray:
+        """The column-major numbers of the set pixels, ascending."""
+        return concatenated_ranges(self.runs[:, 0], self.runs[:, 1])
+
+    def crop(self) -> np.ndarray:
+        """A boolean array of the pixels inside `extent`."""
+        x0, y0, x1, y1 = self.extent
+        height, width = y1 - y0, x1 - x0
+        column, row = np.divmod(self.runs[:, 0], self.size[0])
+        starts = (column - x0) * height + row - y0
+        edges = np.stack([starts, starts + self.runs[:, 1] - self.runs[:, 0]], axis=1).ravel()
+        lengths = np.diff(edges, prepend=0, append=height * width)
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
+
+    def to_array(self) -> np.ndarray:
+        """A boolean array of the whole image."""
+        x0, y0, x1, y1 = self.extent
+        array = np.zeros(self.size, dtype=bool)
+        array[y0:y1, x0:x1] = self.crop()
+        return array

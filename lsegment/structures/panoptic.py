@@ -1,0 +1,104 @@
+"""A panoptic segmentation of one image, packed as spans."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lsegment.structures.categories import Categories
+from lsegment.structures.mask import Mask, Size
+
+VOID = -1
+
+
+def overlap_spans(bounds_a: np.ndarray, bounds_b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lay two span partitions over each other: each common piece's span in a, span in b, and length."""
+    both = np.concatenate([bounds_a[:-1], bounds_b[:-1]])
+    order = np.argsort(both, kind="stable")
+    from_a = order < len(bounds_a) - 1
+    lengths = np.diff(both[order], append=bounds_a[-1])
+    real = lengths > 0
+    return np.cumsum(from_a)[real] - 1, np.cumsum(~from_a)[real] - 1, lengths[real]
+
+
+@dataclass(frozen=True, eq=False)
+class Panoptic:
+    """Every pixel belongs to one of K segments or is `VOID`. Pixels are numbered down the columns."""
+
+    size: Size
+    bounds: np.ndarray
+    """(S + 1,) Span s is the pixels from `bounds[s]` up to `bounds[s + 1]`."""
+    span_segment: np.ndarray
+    """(S,) A position among the segments, or `VOID`."""
+    category_ids: np.ndarray
+    """(K,)"""
+    iscrowd: np.ndarray
+    """(K,) Only truth has crowds."""
+
+    @classmethod
+    def from_spans(
+        cls,
+        size: Size,
+        bounds: np.ndarray,
+        span_segment: np.ndarray,
+        category_ids: np.ndarray,
+        iscrowd: np.ndarray | None = None,
+    ) -> "Panoptic":
+        """Joins neighbouring spans of the same segment."""
+        starts = np.flatnonzero(np.diff(span_segment, prepend=VOID - 1))
+        return cls(
+            size,
+            np.append(bounds[starts], bounds[-1]).astype(np.int32),
+            span_segment[starts].astype(np.int32),
+            np.asarray(category_ids, dtype=np.int64),
+            np.zeros(len(category_ids), dtype=bool) if iscrowd is None else np.asarray(iscrowd, dtype=bool),
+        )
+
+    @classmethod
+    def from_map(
+        cls, id_map: np.ndarray, ids: np.ndarray, category_ids: np.ndarray, iscrowd: np.ndarray | None = None
+    ) -> "Panoptic":
+        """From a (height, width) map in which segment k has the value `ids[k]` and void has 0."""
+        flat = id_map.ravel(order="F")
+        bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
+        values, span_value = np.unique(flat[bounds[:-1]], return_inverse=True)
+        position = {0: VOID} | {value: k for k, value in enumerate(np.asarray(ids).tolist())}
+        unlisted = [value for value in values.tolist() if value not in position]
+        if unlisted:
+            raise ValueError(f"segment {unlisted[0]} is in the PNG but not in segments_info")
+        span_segment = np.array([position[value] for value in values.tolist()])[span_value]
+        return cls.from_spans((id_map.shape[0], id_map.shape[1]), bounds, span_segment, category_ids, iscrowd)
+
+    @classmethod
+    def void(cls, size: Size) -> "Panoptic":
+        return cls.from_spans(size, np.array([0, size[0] * size[1]]), np.array([VOID]), np.zeros(0))
+
+    def __len__(self) -> int:
+        return len(self.category_ids)
+
+    @cached_property
+    def areas(self) -> np.ndarray:
+        return np.bincount(self.span_segment + 1, np.diff(self.bounds), len(self) + 1)[1:].astype(np.int64)
+
+    def mask(self, segment: int) -> Mask:
+        spans = np.flatnonzero(self.span_segment == segment)
+        return Mask(self.size, np.stack([self.bounds[spans], self.bounds[spans + 1]], axis=1))
+
+    def to_map(self, ids: np.ndarray | None = None) -> np.ndarray:
+        """(height, width) uint32: `ids[k]`, by default k + 1, on segment k, and 0 on void."""
+        values = np.append(np.arange(1, len(self) + 1) if ids is None else ids, 0).astype(np.uint32)
+        return np.repeat(values[self.span_segment], np.diff(self.bounds)).reshape(self.size[::-1]).T
+
+    def with_stuff_as_background(self, categories: Categories) -> "Panoptic":
+        """All stuff segments merged into one of the `background` category."""
+        thing = categories.isthing[categories.positions(self.category_ids)]
+        if thing.all():
+            return self
+        renumbered = np.append(np.where(thing, np.cumsum(thing) - 1, thing.sum()), VOID)
+        return Panoptic.from_spans(
+            self.size,
+            self.bounds,
+            renumbered[self.span_segment],
+            np.append(self.category_ids[thing], categories.background.id),
+            np.append(self.iscrowd[thing], False),
+        )
