@@ -1,1 +1,7 @@
-"""Occlusion scores: which candidate is nearer the camera."""
+"""Occlusion scores: of two candidates that overlap, the one that scores higher is in front."""
+
+from lsegment.occlusion.base import Occlusion, OcclusionSettings
+from lsegment.occlusion.depth_files import DEPTH_SUFFIXES
+from lsegment.occlusion.plan import plan_occlusion
+
+__all__ = ["DEPTH_SUFFIXES", "Occlusion", "OcclusionSettings", "plan_occlusion"]

@@ -1,0 +1,104 @@
+"""A user's own detector class, named by its import path."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lsegment.detectors import labels
+from lsegment.detectors.base import Detector, Family
+from lsegment.detectors.settings import DetectorSettings
+from lsegment.errors import InputError, describe
+from lsegment.settings import import_class
+from lsegment.storage import files
+from lsegment.structures import Categories, Detections
+
+
+class Custom(Family):
+    """The class is built as `Class(**options)`, with `device=` too if its constructor takes that.
+
+    If `categories` is a class attribute, the driver never builds it.
+    """
+
+    def __init__(self, settings: DetectorSettings) -> None:
+        super().__init__(settings)
+        self.name = settings.kind
+        found = import_class(self.name)
+        if not isinstance(found, type) or not callable(getattr(found, "detect", None)):
+            raise InputError(f"{self.name} is not a class with a detect(images) method")
+        try:
+            inspect.signature(found).bind(**self._arguments(found, "cpu"))
+        except TypeError as error:
+            raise InputError(f"detector.options do not fit {self.name}: {error}") from error
+        declared = getattr(found, "categories", None)
+        if not isinstance(declared, Categories):
+            declared = getattr(self._build("cpu"), "categories", None)
+        if not isinstance(declared, Categories):
+            raise InputError(f"{self.name} needs a `categories` attribute, a lsegment.structures.Categories")
+        self.declared = declared
+        self.categories = labels.things_of(
+            self.name, {c.id: c.name for c in declared.things}, settings.things
+        )
+        self.identity = [_source_digests(found), settings.pick("options"), _file_digests(settings.options)]
+
+    def load(self, device: str) -> Detector:
+        return _Checked(self._build(device), self.declared, self.categories, self.settings)
+
+    def _arguments(self, found: type, device: str) -> dict[str, Any]:
+        takes_device = "device" in inspect.signature(found).parameters
+        return ({"device": device} if takes_device else {}) | self.settings.options
+
+    def _build(self, device: str) -> Any:
+        found = import_class(self.name)
+        try:
+            return found(**self._arguments(found, device))
+        except Exception as error:
+            raise InputError(f"cannot build {self.name}: {describe(error)}") from error
+
+
+@dataclass
+class _Checked:
+    """Holds a user's detector to the protocol, and applies the cuts that every detector has."""
+
+    detector: Detector
+    declared: Categories
+    categories: Categories
+    settings: DetectorSettings
+
+    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+        results = self.detector.detect(images)
+        if not isinstance(results, list | tuple) or len(results) != len(images):
+            raise InputError(f"{self.settings.kind}.detect must return a list with one Detections per image")
+        return [self._cut(found, image) for found, image in zip(results, images, strict=True)]
+
+    def _cut(self, found: Detections, image: np.ndarray) -> Detections:
+        who = f"{self.settings.kind}.detect"
+        if not isinstance(found, Detections):
+            raise InputError(f"{who} returned a {type(found).__name__} for an image, not a Detections")
+        if tuple(found.size) != image.shape[:2]:
+            raise InputError(f"{who} returned size {found.size} for an image of size {image.shape[:2]}")
+        if len(unknown := np.setdiff1d(found.category_ids, self.declared.ids)):
+            raise InputError(f"{who} returned category id {unknown[0]}, which is not in its categories")
+        wanted = np.isin(found.category_ids, self.categories.ids) & (found.scores > self.settings.min_score)
+        ranked = np.argsort(-found.scores, kind="stable")
+        return found[np.sort(ranked[wanted[ranked]][: self.settings.max_candidates])]
+
+
+def _source_digests(found: type) -> list[str]:
+    """Of the files that define the class and its bases."""
+    paths = (getattr(inspect.getmodule(base), "__file__", None) for base in found.__mro__)
+    return [files.file_digest(path) for path in dict.fromkeys(paths) if path and Path(path).is_file()]
+
+
+def _file_digests(options: dict[str, Any]) -> dict[str, str]:
+    """Of the local files that options name, so that new weights under an old name are noticed."""
+    digests = {}
+    for key, value in options.items():
+        try:
+            if isinstance(value, str) and Path(value).is_file():
+                digests[key] = files.file_digest(value)
+        except OSError:  # Text that is too long to be a path.
+            continue
+    return digests

@@ -1,0 +1,36 @@
+"""What every source of occlusion scores is, and the `occlusion` section of a recipe."""
+
+from typing import Literal, Protocol
+
+import numpy as np
+
+from lsegment.devices import Precision
+from lsegment.settings import Settings
+from lsegment.structures import Detections
+
+
+class OcclusionSettings(Settings):
+    method: Literal["ground-plane", "network", "files"] = "ground-plane"
+    """A lower bottom edge is nearer; or the mean inverse depth of a mask, from a network or from files."""
+    model: str = "Intel/dpt-hybrid-midas"
+    """`network`: a Hugging Face depth estimator, by name (`name@revision` pins it) or folder."""
+    precision: Precision = "auto"
+    """`network`: `auto` is half precision where the hardware has it, else fp32."""
+    folder: str | None = None
+    """`files`: a folder of depth files, laid out like the images. By default each is beside its image."""
+    values: Literal["auto", "depth", "inverse-depth"] = "auto"
+    """`depth` grows with distance. `auto` takes files as depth, and asks a network's config."""
+
+
+class Occlusion(Protocol):
+    """Built on the driver without torch, then pickled to the workers."""
+
+    runs_network: bool
+    fingerprint: str
+    """Of the method, its settings and its weights. It does not cover the content of depth files."""
+
+    def scores(
+        self, detections: Detections, pixels: np.ndarray | None, image_path: str, file_name: str, device: str
+    ) -> np.ndarray:
+        """A finite score for each candidate; higher is nearer. `pixels` is needed only if `runs_network`."""
+        ...
