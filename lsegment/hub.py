@@ -46,7 +46,7 @@ class HubModel:
 
 
 def resolve(name: str, revision: str | None = None, check: Check | None = None) -> HubModel:
-    """The model in a folder, or on the hub as `name` or `name@revision`. `check` runs before weights download."""
+    """A folder, or a hub model as `name` or `name@revision`. `check` runs before any weights download."""
     if is_folder(name):
         return _from_folder(files.absolute(name), check)
     name, revision = _split(name, revision)

@@ -62,4 +62,5 @@ class BoxesSamDetector:
     def _detect(self, image: np.ndarray) -> Detections:
         boxes_xyxy, scores, category_ids = self.boxes.detect(image)
         masks, mask_iou = self.sam.masks(image, boxes_xyxy)
-        return Detections(image.shape[:2], boxes_xyxy, scores, category_ids, masks, mask_iou)
+        found = Detections(image.shape[:2], boxes_xyxy, scores, category_ids, masks, mask_iou)
+        return found[found.areas > 0]

@@ -60,7 +60,7 @@ def plan_detector(settings: DetectorSettings) -> DetectorPlan:
     """Check the settings and fetch the weights, or raise `InputError`."""
     if settings.kind not in FAMILIES and not _IMPORT_PATH.fullmatch(settings.kind):
         raise InputError(
-            f"unknown detector kind {settings.kind!r}; choose from {', '.join(FAMILIES)}, or give module:Class"
+            f"unknown detector kind {settings.kind!r}; choose from {', '.join(FAMILIES)} or module:Class"
         )
     family = FAMILIES.get(settings.kind, Custom)(settings)
     categories, new_ids = labels.renamed(family.categories, settings.rename)

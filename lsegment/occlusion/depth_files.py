@@ -33,7 +33,7 @@ class DepthFiles:
         return mask_means(values if self.is_inverse else inverted(values), detections)
 
     def locate(self, image_path: str, file_name: str) -> str:
-        """`a.depth.png`, or `a.jpg.depth.png` where that exists too. In `folder`, plain `a.png` also serves."""
+        """`a.jpg.depth.png`, else `a.depth.png`. In `folder`, plain `a.png` also serves."""
         image = image_path if self.folder is None else files.join(self.folder, file_name.lstrip("/"))
         stem = posixpath.splitext(image)[0]
         options = [start + suffix for start in (image, stem) for suffix in DEPTH_SUFFIXES]

@@ -45,21 +45,18 @@ class DepthNetwork:
 
     def inverse_depth(self, pixels: np.ndarray, device: str) -> np.ndarray:
         """For each pixel of a (height, width, 3) uint8 RGB image."""
-        from lsegment.pretrained import Pretrained
+        from lsegment.pretrained import Pretrained, proportioned
 
         if device not in self._loaded:
             self._loaded[device] = Pretrained(
                 self.model, "AutoModelForDepthEstimation", self.precision, device
             )
         network = self._loaded[device]
-        pixels_in = network.proportioned(pixels)
-        outputs = network.run(network.prepare(pixels_in))
-        # ZoeDepth pads its input, and needs the size from before that to take the padding off.
-        extra = (
-            {"source_sizes": [pixels_in.shape[:2]]} if self.model.config["model_type"] == "zoedepth" else {}
-        )
-        (result,) = network.processor.post_process_depth_estimation(
-            outputs, target_sizes=[pixels.shape[:2]], **extra
-        )
+        pixels_in = proportioned(pixels)
+        sizes = {"target_sizes": [pixels.shape[:2]]}
+        if self.model.config.get("model_type") == "zoedepth":
+            # It pads its input, and needs the size from before that to take the padding off.
+            sizes["source_sizes"] = [pixels_in.shape[:2]]
+        (result,) = network.processor.post_process_depth_estimation(network.run(pixels_in), **sizes)
         values = result["predicted_depth"].reshape(pixels.shape[:2]).cpu().numpy()
         return inverted(values) if self.metric else values

@@ -1,0 +1,58 @@
+"""A faster convolutional backbone for inference, with the same output."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+
+from lsegment import devices
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it.
+
+    Only where the order of a module's children is known to be the order in which they run.
+    """
+    for parent in list(network.modules()):
+        if not (
+            isinstance(parent, nn.Sequential | nn.ModuleDict) or type(parent).__module__.endswith("resnet")
+        ):
+            continue
+        children: list[tuple[str, Any]] = list(parent.named_children())
+        for (_, conv), (name, norm) in pairwise(children):
+            is_plain = type(norm) is nn.BatchNorm2d or type(norm).__name__.endswith("FrozenBatchNorm2d")
+            if type(conv) is nn.Conv2d and is_plain:
+                # transformers' frozen batch norms keep their epsilon, 1e-5, in `forward`.
+                eps = getattr(norm, "eps", 1e-5)
+                conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
+                    conv.weight, conv.bias, norm.running_mean, norm.running_var, eps, norm.weight, norm.bias
+                )
+                setattr(parent, name, nn.Identity())
+
+
+class FastBackbone(nn.Module):
+    """Runs in half precision and channels-last, but takes and gives fp32.
+
+    The backbone is most of the work. What follows stays in fp32, as bf16 would put a box's edges on a
+    grid of 256 steps.
+    """
+
+    def __init__(self, backbone: nn.Module, precision: devices.Precision, device: str) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.precision = precision
+        self.device = device
+        fold_batch_norms(backbone)
+        dtype = devices.compute_dtype(device, precision)
+        for module in backbone.modules():
+            if type(module) is nn.Conv2d:
+                module.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, pixel_values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        with devices.autocast(self.device, self.precision):
+            features = self.backbone(
+                pixel_values.contiguous(memory_format=torch.channels_last), *args, **kwargs
+            )
+        return tree_map_only(torch.Tensor, lambda t: t.float() if t.is_floating_point() else t, features)

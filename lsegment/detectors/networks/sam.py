@@ -1,0 +1,63 @@
+"""Masks for boxes, from SAM: embed the image once, then prompt it in chunks."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import functional as transforms
+
+from lsegment import devices
+from lsegment.detectors.networks import sam_decoder, sam_encoder
+from lsegment.detectors.networks.upsampling import Upsampler
+from lsegment.hub import HubModel
+from lsegment.pretrained import channels_first, load_network
+from lsegment.structures import Mask, Size
+
+MEAN = [123.675, 116.28, 103.53]
+STD = [58.395, 57.12, 57.375]
+CPU_PROMPTS = 4
+"""Prompts at a time: few enough to stay in the processor's cache."""
+GPU_PROMPTS = 64
+
+
+class Sam:
+    def __init__(self, model: HubModel, long_side: int, precision: devices.Precision, device: str) -> None:
+        network = load_network(model, "SamModel").to(device)
+        self.long_side = long_side
+        self.device = device
+        self.dtype = devices.compute_dtype(device, precision)
+        self.patch = network.config.vision_config.patch_size
+        # Coordinates are encoded in fp32: half precision would move a box by pixels.
+        self.prompt_encoder = network.prompt_encoder
+        self.positions = network.get_image_wide_positional_embeddings()[0].permute(1, 2, 0).to(self.dtype)
+        self.encoder = network.vision_encoder.to(self.dtype)
+        self.decoder = network.mask_decoder.to(self.dtype)
+
+    def input_size(self, size: Size) -> Size:
+        """Each side is rounded to whole patches, which stretches the image by half a patch at most."""
+        rows, columns = (max(1, round(side * self.long_side / max(size) / self.patch)) for side in size)
+        return rows * self.patch, columns * self.patch
+
+    @torch.inference_mode()
+    def masks(self, pixels: np.ndarray, boxes_xyxy: np.ndarray) -> tuple[tuple[Mask, ...], np.ndarray]:
+        """A mask for each box, and SAM's estimate of its IoU."""
+        if not len(boxes_xyxy):
+            return (), np.zeros(0)
+        size = pixels.shape[:2]
+        height, width = self.input_size(size)
+        image = transforms.resize(channels_first(pixels, self.device), [height, width])
+        image = transforms.normalize(image.float(), MEAN, STD)
+        boxes = torch.from_numpy(boxes_xyxy * ([width / size[1], height / size[0]] * 2))
+        logits, quality = self.logits(image, boxes.float().to(self.device))
+        small = logits.cpu()
+        upsampler = Upsampler((small.shape[1], small.shape[2]), size)
+        return tuple(upsampler.mask(one.float().numpy()) for one in small), quality.float().cpu().numpy()
+
+    def logits(self, image: Tensor, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:
+        """For a normalised (3, height, width) image and boxes in its pixels. Nothing waits for the device."""
+        embedding = sam_encoder.encode(self.encoder, image[None].to(self.dtype))
+        embedding = (embedding + self.prompt_encoder.no_mask_embed.weight).to(self.dtype).contiguous()
+        positions = self.positions[: embedding.shape[0], : embedding.shape[1]].contiguous()
+        prompts = self.prompt_encoder(None, None, boxes_xyxy[None], None)[0][0].to(self.dtype)
+        chunks = prompts.split(GPU_PROMPTS if prompts.is_cuda else CPU_PROMPTS)
+        decoded = [sam_decoder.decode(self.decoder, embedding, positions, chunk) for chunk in chunks]
+        return torch.cat([logits for logits, _ in decoded]), torch.cat([quality for _, quality in decoded])

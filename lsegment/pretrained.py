@@ -1,0 +1,130 @@
+"""Loading and running transformers models. Importing this imports torch."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from torchvision.transforms.v2 import functional as transforms
+
+from lsegment import devices
+from lsegment.errors import InputError, describe
+from lsegment.hub import HubModel
+from lsegment.structures import Size
+
+MAX_ASPECT = 16
+
+
+@contextmanager
+def _quietly(model: HubModel) -> Iterator[None]:
+    """Without transformers' bars and reports, and with any failure as one line."""
+    logging = transformers.utils.logging
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot load {model.folder or model.name}: {describe(error)[:300]}") from error
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)
+
+
+def load_network(model: HubModel, class_name: str) -> Any:
+    """In fp32 on the CPU, for inference. No code from the model's folder is run."""
+    with _quietly(model):
+        network = getattr(transformers, class_name).from_pretrained(
+            model.path(), dtype=torch.float32, local_files_only=True, trust_remote_code=False
+        )
+    return network.eval().requires_grad_(False)
+
+
+def load_processor(model: HubModel) -> Any:
+    with _quietly(model):
+        return transformers.AutoImageProcessor.from_pretrained(
+            model.path(), local_files_only=True, trust_remote_code=False
+        )
+
+
+def channels_first(pixels: np.ndarray, device: str) -> torch.Tensor:
+    """A (3, height, width) uint8 copy on the device; the array may be read-only, or any view."""
+    return torch.from_numpy(np.array(pixels, order="C")).to(device).permute(2, 0, 1)
+
+
+def resized(image: torch.Tensor, size: Size) -> torch.Tensor:
+    """Bilinear, from (3, height, width) uint8 to fp32 on the same scale.
+
+    An enlargement is not rounded to whole values: the rounding moves DETR's weaker scores by 0.01.
+    """
+    shrinks = size[0] * size[1] < image.shape[1] * image.shape[2]
+    return transforms.resize(image if shrinks else image.float(), list(size)).float()
+
+
+def proportioned(pixels: np.ndarray) -> np.ndarray:
+    """A very thin image, stretched so that scaling it leaves some rows; any other as it is.
+
+    Networks answer in shares of the image's sides, so nothing has to undo the stretch.
+    """
+    height, width = pixels.shape[:2]
+    least = max(-(-max(height, width) // MAX_ASPECT), 32)
+    if min(height, width) >= least:
+        return pixels
+    size = (max(width, least), max(height, least))
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+
+
+class Pretrained:
+    """A network with its own image processor."""
+
+    def __init__(self, model: HubModel, class_name: str, precision: devices.Precision, device: str) -> None:
+        self.network = load_network(model, class_name).to(device)
+        self.processor = load_processor(model)
+        self.precision = precision
+        self.device = device
+
+    def set_sides(self, short: int | None, long: int | None) -> None:
+        """Change the size that images are scaled to. A model with a fixed input size keeps its shape."""
+        if short is None and long is None:
+            return
+        size = {key: value for key, value in dict(self.processor.size).items() if value}
+        if "height" in size:
+            scale = min(
+                side / pick(size.values()) for side, pick in ((short, min), (long, max)) if side is not None
+            )
+            size = {key: max(32, round(value * scale / 32) * 32) for key, value in size.items()}
+        else:
+            short = short or size.get("shortest_edge") or min(size.values())
+            size = {"shortest_edge": short, "longest_edge": long or max(short, *size.values())}
+        self.processor.size = transformers.image_utils.SizeDict(**size)
+
+    @torch.inference_mode()
+    def run(self, pixels: np.ndarray, size: Size | None = None) -> Any:
+        """The outputs for one (height, width, 3) uint8 RGB image, with top-level tensors in fp32.
+
+        The image is scaled to `size` if that is given, else as the processor sees fit.
+        """
+        image = channels_first(proportioned(pixels), self.device)
+        inputs: Mapping[str, Any] = self.processor(
+            images=[resized(image, size) if size else image],
+            input_data_format="channels_first",
+            return_tensors="pt",
+            **({"do_resize": False} if size else {}),
+        )
+        with devices.autocast(self.device, self.precision):
+            outputs = self.network(
+                **{
+                    key: inputs[key].to(self.device)
+                    for key in ("pixel_values", "pixel_mask")
+                    if key in inputs
+                }
+            )
+        for key, value in list(outputs.items()):
+            if isinstance(value, torch.Tensor) and value.is_floating_point():
+                outputs[key] = value.float()
+        return outputs
