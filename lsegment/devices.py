@@ -1,10 +1,15 @@
 """Where networks run, and in what precision."""
 
+import os
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 DeviceChoice = Literal["auto", "cuda", "cpu"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def local_device(choice: DeviceChoice) -> str:

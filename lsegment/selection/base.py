@@ -28,6 +28,12 @@ class Scene:
     pixels: np.ndarray | None
     """(height, width, 3) uint8 RGB; None for a selector that runs no network."""
 
+    @property
+    def image(self) -> np.ndarray:
+        if self.pixels is None:
+            raise ValueError("this selector needs the image's pixels")
+        return self.pixels
+
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
@@ -68,6 +74,16 @@ class Span:
     low: float
     high: float
     log: bool = False
+
+
+def class_free_note(names: Sequence[str]) -> list[str]:
+    """The note for a run whose categories include these, which the model lacks."""
+    listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return (
+        [f"The model lacks {listed}: such candidates are judged without a class, and marked so."]
+        if names
+        else []
+    )
 
 
 class SelectorSettings(Settings):

@@ -1,6 +1,7 @@
 """Local paths and `s3://` URLs behind the same few functions. Every write replaces its file whole."""
 
 import codecs
+import functools
 import hashlib
 import json
 import os
@@ -54,14 +55,63 @@ def is_folder(path: str) -> bool:
     return bool(filesystem(path).isdir(path))
 
 
-def names_in(folder: str) -> list[str]:
-    """The sorted names directly inside a folder; none if it does not exist."""
+def entries_in(folder: str) -> dict[str, bool]:
+    """The names directly inside a folder, sorted, each with whether it is a folder. Empty if it is absent."""
     try:
-        entries = filesystem(folder).ls(folder, detail=False)
+        if is_remote(folder):
+            found = [(name, info["type"] == "directory") for name, info in _list_objects(folder).items()]
+        else:
+            with os.scandir(folder or "/") as entries:
+                found = [(entry.name, entry.is_dir()) for entry in entries]
     except FileNotFoundError:
-        return []
+        return {}
+    except (NotADirectoryError, PermissionError) as error:
+        raise InputError(f"{folder}: {error.strerror or error}") from error
+    return dict(sorted(found))
+
+
+def _list_objects(folder: str) -> dict[str, dict[str, Any]]:
     own = folder.removeprefix("s3://")
-    return sorted(posixpath.basename(entry.rstrip("/")) for entry in entries if entry.rstrip("/") != own)
+    listed = filesystem(folder).ls(folder, detail=True)
+    return {posixpath.basename(i["name"].rstrip("/")): i for i in listed if i["name"].rstrip("/") != own}
+
+
+def names_in(folder: str) -> list[str]:
+    return list(entries_in(folder))
+
+
+def leads_back(folder: str) -> bool:
+    """Whether a folder is, through links, one of the folders above it."""
+    path = Path(folder)
+    return not is_remote(folder) and path.is_symlink() and any(map(path.samefile, path.parents))
+
+
+def printable(text: str) -> str:
+    """A file name that is not UTF-8, with its stray bytes as escapes, so that tables can hold it."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Stamps:
+    """Cheap marks that change when a file does: size and time, or the ETag from one listing per folder."""
+
+    def __init__(self) -> None:
+        self._folder = functools.lru_cache(maxsize=64)(self._etags)
+
+    def of(self, path: str) -> str | None:
+        if is_remote(path):
+            return self._folder(posixpath.dirname(path)).get(posixpath.basename(path))
+        try:
+            status = Path(path).stat()
+        except (OSError, ValueError):
+            return None
+        return f"{status.st_size}:{status.st_mtime_ns}"
+
+    @staticmethod
+    def _etags(folder: str) -> dict[str, str | None]:
+        try:
+            return {name: info.get("ETag") for name, info in _list_objects(folder).items()}
+        except FileNotFoundError:
+            return {}
 
 
 def remove(path: str) -> None:

@@ -69,6 +69,10 @@ class ModelFolder:
     def fingerprint(self) -> str:
         return files.digest(self.manifest)
 
+    @property
+    def fitted_images(self) -> frozenset[str]:
+        return frozenset(self.manifest.get("images", ()))
+
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         return safetensors.numpy.load(files.read_bytes(self._file(name)))
 

@@ -89,9 +89,16 @@ class Panoptic:
         values = np.append(np.arange(1, len(self) + 1) if ids is None else ids, 0).astype(np.uint32)
         return np.repeat(values[self.span_segment], np.diff(self.bounds)).reshape(self.size[::-1]).T
 
+    def without_empty(self) -> "Panoptic":
+        real = self.areas > 0
+        renumbered = np.append(np.cumsum(real) - 1, VOID).astype(np.int32)
+        return Panoptic(
+            self.size, self.bounds, renumbered[self.span_segment], self.category_ids[real], self.iscrowd[real]
+        )
+
     def with_stuff_as_background(self, categories: Categories) -> "Panoptic":
         """All stuff segments merged into one of the `background` category."""
-        thing = categories.isthing[categories.positions(self.category_ids)]
+        thing = np.isin(self.category_ids, categories.ids[categories.isthing])
         if thing.all():
             return self
         renumbered = np.append(np.where(thing, np.cumsum(thing) - 1, thing.sum()), VOID)

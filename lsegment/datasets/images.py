@@ -1,0 +1,95 @@
+"""Image files to upright RGB pixels, and label PNGs to integer maps and back."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from lsegment.errors import InputError
+from lsegment.storage import files
+from lsegment.structures import Size
+
+SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 250_000_000
+
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the largest phone cameras.
+
+
+@contextmanager
+def _opened(data: bytes, path: str) -> Iterator[Image.Image]:
+    too_large = InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
+    try:
+        with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "TIFF", "BMP"]) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except UnidentifiedImageError as error:
+        cause = "not a PNG, JPEG, WebP, TIFF or BMP image" if data else "the file is empty"
+        raise InputError(f"{path}: {cause}") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"{path}: damaged image: {error}") from error
+
+
+def decode_image(data: bytes, path: str) -> np.ndarray:
+    """(height, width, 3) uint8 RGB, turned as its EXIF says. Alpha is dropped."""
+    with _opened(data, path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
+            values = np.asarray(image)
+            unit = 1.0 if image.mode == "F" and values.max() <= 1 else 255.0 if image.mode == "F" else 65535.0
+            grey = np.clip(np.rint(values * (255 / unit)), 0, 255).astype(np.uint8)
+            return np.repeat(grey[..., None], 3, axis=2)
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def checked_size(data: bytes, path: str) -> Size:
+    """The upright size of an image that decodes. A JPEG is read through at an eighth of its size."""
+    with _opened(data, path) as image:
+        if image.format != "JPEG":
+            ImageOps.exif_transpose(image, in_place=True)
+            return (image.height, image.width)
+        width, height = image.size
+        image.draft("L", (1, 1))
+        image.load()
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (width, height) if sideways else (height, width)
+
+
+def read_label_map(path: str) -> np.ndarray:
+    """(height, width) integers: the values of a one-channel PNG, or R + 256 G + 65536 B of a colour one."""
+    with _opened(files.read_bytes(path), path) as image:
+        return _colour_ids(image) if image.mode in ("RGB", "RGBA") else np.asarray(image).astype(np.uint32)
+
+
+def read_panoptic_png(path: str) -> np.ndarray:
+    """Like `read_label_map`, but a palette stands for its colours, as PNG optimisers leave it."""
+    with _opened(files.read_bytes(path), path) as image:
+        if image.mode in ("RGB", "RGBA", "P"):
+            return _colour_ids(image)
+        return np.asarray(image).astype(np.uint32)
+
+
+def _colour_ids(image: Image.Image) -> np.ndarray:
+    packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "RGBX")
+    return np.frombuffer(packed, dtype="<u4").reshape(image.height, image.width) & 0xFFFFFF
+
+
+def encode_panoptic_png(id_map: np.ndarray) -> bytes:
+    height, width = id_map.shape
+    packed = np.ascontiguousarray(id_map, dtype="<u4")
+    buffer = io.BytesIO()
+    Image.frombytes("RGB", (width, height), packed.data, "raw", "RGBX").save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def require_size(found: tuple[int, ...], expected: Size, path: str) -> None:
+    if tuple(found) != expected:
+        raise InputError(
+            f"{path}: {found[1]}x{found[0]} pixels, but its image has {expected[1]}x{expected[0]}"
+        )

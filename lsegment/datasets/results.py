@@ -1,0 +1,80 @@
+"""COCO results files: candidates from any detector, or stuff from any semantic segmenter."""
+
+import math
+from collections import Counter
+from typing import Any, Literal
+
+import numpy as np
+import rapidjson
+
+from lsegment.datasets.index import Index, parse_id
+from lsegment.datasets.segmentation import parse_mask
+from lsegment.errors import InputError, malformed
+from lsegment.storage import files
+from lsegment.structures import Categories, Detections, Size
+
+
+def attach_results(
+    path: str, kind: Literal["results", "stuff"], index: Index, wanted: Categories
+) -> list[str]:
+    """Stream the file's entries to their images. Returns notes on the entries that were left out."""
+    left_out: Counter[str] = Counter()
+    examples: dict[str, Any] = {}
+    total = 0
+
+    def fault(entry: dict[str, Any]) -> tuple[str, Any] | None:
+        if parse_id(entry["image_id"]) not in index:
+            return "for images that the source does not list", entry["image_id"]
+        if int(entry["category_id"]) not in wanted:
+            sort = "thing" if kind == "results" else "stuff"
+            return f"of categories that are not among the source's {sort} categories", entry["category_id"]
+        if kind == "results" and (entry["score"] is None or not math.isfinite(float(entry["score"]))):
+            return "with a score that is not a number", entry["score"]
+        if entry.get("segmentation") is None:
+            raise ValueError(f"result {total} has no segmentation; masks are needed, not boxes alone")
+        return None
+
+    def take(entry: dict[str, Any]) -> Any:
+        nonlocal total
+        if "image_id" not in entry:
+            return entry
+        total += 1
+        if found := fault(entry):
+            left_out[found[0]] += 1
+            examples.setdefault(*found)
+        else:
+            index.attach(kind, parse_id(entry["image_id"]), entry)
+        return None
+
+    with malformed(path):
+        document = files.read_json(path, take)
+        entries = document.get("annotations") if isinstance(document, dict) else document
+        if not isinstance(entries, list) or any(entry is not None for entry in entries):
+            raise ValueError(
+                "not a COCO results file: a list of {image_id, category_id, score, segmentation}"
+            )
+    causes = [f"{count:,} {cause} (such as {examples[cause]!r})" for cause, count in left_out.items()]
+    if total and left_out.total() == total:
+        raise InputError(f"{path}: none of its results can be used: {'; '.join(causes)}")
+    return [f"Left out of the {total:,} results in {path}: {cause}." for cause in causes]
+
+
+def parse_results(results: str, size: Size, path: str) -> Detections:
+    """One image's candidates. Boxes are clipped to the image; a missing one is its mask's extent."""
+    entries = rapidjson.loads(results)
+    with malformed(path):
+        masks = tuple(parse_mask(entry["segmentation"], size) for entry in entries)
+        boxes = np.array([entry.get("bbox") or [np.nan] * 4 for entry in entries], dtype=np.float64)
+        boxes = boxes.reshape(len(entries), 4)
+        boxes[:, 2:] += boxes[:, :2]
+        for i in np.flatnonzero(~np.isfinite(boxes).all(axis=1)):
+            boxes[i] = masks[i].extent
+        mask_iou = np.array([entry.get("mask_iou") for entry in entries], dtype=np.float64)
+        return Detections(
+            size,
+            np.clip(boxes, 0, [size[1], size[0]] * 2),
+            np.array([float(entry["score"]) for entry in entries]),
+            np.array([int(entry["category_id"]) for entry in entries], dtype=np.int64),
+            masks,
+            mask_iou if len(entries) and np.isfinite(mask_iou).all() else None,
+        )

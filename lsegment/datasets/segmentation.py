@@ -1,0 +1,53 @@
+"""COCO's three spellings of a mask: polygons, RLE counts, and RLE counts as a string."""
+
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from lsegment.structures import Mask, Size
+
+
+def parse_mask(segmentation: Any, size: Size) -> Mask:
+    if isinstance(segmentation, list):
+        return _from_polygons(segmentation, size)
+    if not isinstance(segmentation, dict) or not {"size", "counts"} <= segmentation.keys():
+        raise ValueError("a segmentation must be a list of polygons, or an RLE with size and counts")
+    height, width = segmentation["size"]
+    if (height, width) != size:
+        raise ValueError(f"a mask is {width}x{height} but the image is {size[1]}x{size[0]}")
+    counts = segmentation["counts"]
+    return Mask.from_counts(_expand(counts.encode()) if isinstance(counts, str) else counts, size)
+
+
+def _from_polygons(polygons: list[Any], size: Size) -> Mask:
+    if polygons and not isinstance(polygons[0], list):
+        polygons = [polygons]
+    points = [np.asarray(polygon, dtype=np.float64).ravel() for polygon in polygons]
+    # pycocotools walks every edge pixel by pixel, however far outside the image it goes.
+    if not all((np.abs(polygon) <= 100 * max(*size, 1000)).all() for polygon in points):
+        raise ValueError("a polygon has a point that is not a number, or is very far outside the image")
+    drawable = [polygon[: len(polygon) // 2 * 2].tolist() for polygon in points if len(polygon) >= 6]
+    if not drawable:
+        return Mask.from_counts([size[0] * size[1]], size)
+    return Mask.from_counts(_expand(coco_mask.merge(coco_mask.frPyObjects(drawable, *size))["counts"]), size)
+
+
+def _expand(text: bytes) -> np.ndarray:
+    """The counts in a compressed RLE. pycocotools can only turn one into a whole image.
+
+    A number is little-endian groups of 5 bits, one character each from "0" up; bit 5 says that another
+    group follows, and the last group's top bit is the sign. From the fourth on, a number is the
+    difference from the count two before.
+    """
+    groups = np.frombuffer(text, dtype=np.uint8).astype(np.int64) - ord("0")
+    if not len(groups) or groups.min() < 0 or groups.max() > 63 or groups[-1] & 32:
+        raise ValueError("a mask's counts are not a compressed RLE")
+    last = np.flatnonzero(groups < 32)
+    first = np.concatenate([[0], last[:-1] + 1])
+    lengths = last - first + 1
+    shifts = 5 * (np.arange(len(groups)) - np.repeat(first, lengths))
+    counts = np.add.reduceat((groups & 31) << shifts, first) - ((groups[last] >> 4) << (5 * lengths))
+    counts[1::2] = np.cumsum(counts[1::2])
+    counts[2::2] = np.cumsum(counts[2::2])
+    return counts
