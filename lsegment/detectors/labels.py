@@ -32,7 +32,7 @@ def stuff_labels(table: Mapping[int, str]) -> set[int]:
 
 def things_of(name: str, table: Mapping[int, str], keep: Sequence[str] | None) -> Categories:
     """The classes named in `keep`; by default, all but stuff and empty slots. Ids are the labels."""
-    is_coco = len(table) == 91 and (table.get(1), table.get(90)) == ("person", "toothbrush")
+    is_coco = len(table) in (90, 91) and (table.get(1), table.get(90)) == ("person", "toothbrush")
     unused = _COCO_UNUSED if is_coco else set()
     real = Categories(
         Category(label, text)

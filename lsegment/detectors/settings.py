@@ -1,6 +1,6 @@
 """The `detector` section of a recipe."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, PositiveInt
 
@@ -41,8 +41,6 @@ class DetectorSettings(Settings):
     """`maskrcnn`: the names of a checkpoint's labels 1, 2, ..., if it does not hold them itself."""
     backbone: str | None = None
     """`maskrcnn`: the timm model under a checkpoint's FPN. By default the checkpoint's, else ResNet-50."""
-    version: Literal["v1", "v2"] | None = None
-    """`maskrcnn`: torchvision's first or second design of the heads. By default told from the weights."""
     nms_iou: Share = 0.7
     """`maskrcnn`: boxes of one class that overlap more are suppressed. torchvision's own is 0.5."""
 

@@ -1,4 +1,4 @@
-"""A faster convolutional backbone for inference, with the same output."""
+"""Faster convolutions for inference."""
 
 from itertools import pairwise
 from typing import Any
@@ -32,27 +32,25 @@ def fold_batch_norms(network: nn.Module) -> None:
                 setattr(parent, name, nn.Identity())
 
 
-class FastBackbone(nn.Module):
-    """Runs in half precision and channels-last, but takes and gives fp32.
+class Streamlined(nn.Module):
+    """Runs a convolutional part of a network in half precision and channels-last, but takes and gives fp32.
 
-    The backbone is most of the work. What follows stays in fp32, as bf16 would put a box's edges on a
-    grid of 256 steps.
+    Such parts are most of the work. The rest stays in fp32, as bf16 would put a box's edges on a grid of
+    256 steps.
     """
 
-    def __init__(self, backbone: nn.Module, precision: devices.Precision, device: str) -> None:
+    def __init__(self, part: nn.Module, precision: devices.Precision, device: str) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.part = part
         self.precision = precision
         self.device = device
-        fold_batch_norms(backbone)
+        fold_batch_norms(part)
         dtype = devices.compute_dtype(device, precision)
-        for module in backbone.modules():
+        for module in part.modules():
             if type(module) is nn.Conv2d:
                 module.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pixel_values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         with devices.autocast(self.device, self.precision):
-            features = self.backbone(
-                pixel_values.contiguous(memory_format=torch.channels_last), *args, **kwargs
-            )
+            features = self.part(pixel_values.contiguous(memory_format=torch.channels_last), *args, **kwargs)
         return tree_map_only(torch.Tensor, lambda t: t.float() if t.is_floating_point() else t, features)

@@ -1,0 +1,98 @@
+"""Building torchvision's Mask R-CNN, for inference or for training."""
+
+from collections import OrderedDict
+from functools import partial
+from typing import Any, Literal
+
+import timm
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torchvision.models import resnet50
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead, FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.mask_rcnn import MaskRCNN, MaskRCNNHeads, MaskRCNNPredictor
+from torchvision.models.detection.rpn import RPNHead
+from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d
+from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
+
+from lsegment.errors import InputError
+from lsegment.settings import Settings
+
+ASPECT_RATIOS = (0.5, 1.0, 2.0)
+LEVELS = 4
+
+
+class Design(Settings):
+    """All that is needed, beside the weights, to rebuild a model. The defaults are torchvision's."""
+
+    version: Literal["v1", "v2"] = "v1"
+    """`v2` has batch norm in its pyramid and heads, and deeper heads."""
+    backbone: str | None = None
+    """A timm model; by default torchvision's ResNet-50."""
+    width: PositiveInt = 256
+    """Channels of the pyramid and the heads."""
+    smallest_anchor: PositiveInt = 32
+    short_side: PositiveInt = 800
+    long_side: PositiveInt = 1333
+    frozen_eps: NonNegativeFloat = 1e-5
+    """Of the frozen batch norms in `v1`'s ResNet-50. The published weights were trained with zero."""
+
+
+def build(design: Design, class_count: int, pretrained_backbone: bool = False) -> MaskRCNN:
+    """A model for labels 1 to `class_count`. Only `pretrained_backbone` downloads anything."""
+    is_v2, width = design.version == "v2", design.width
+    norm = nn.BatchNorm2d if is_v2 else None
+    sizes = tuple((design.smallest_anchor * 2**level,) for level in range(LEVELS + 1))
+    box_head = (
+        FastRCNNConvFCHead((width, 7, 7), [width] * 4, [4 * width], norm_layer=norm)
+        if is_v2
+        else TwoMLPHead(width * 7 * 7, 4 * width)
+    )
+    return MaskRCNN(
+        (_resnet_pyramid if design.backbone is None else TimmPyramid)(design, norm, pretrained_backbone),
+        min_size=design.short_side,
+        max_size=design.long_side,
+        rpn_anchor_generator=AnchorGenerator(sizes, (ASPECT_RATIOS,) * len(sizes)),
+        rpn_head=RPNHead(width, len(ASPECT_RATIOS), conv_depth=2 if is_v2 else 1),
+        box_head=box_head,
+        box_predictor=FastRCNNPredictor(4 * width, class_count + 1),
+        mask_head=MaskRCNNHeads(width, [width] * 4, 1, norm_layer=norm),
+        mask_predictor=MaskRCNNPredictor(width, width, class_count + 1),
+    )
+
+
+def _resnet_pyramid(design: Design, norm: Any, pretrained: bool) -> nn.Module:
+    body = resnet50(
+        weights="DEFAULT" if pretrained else None,
+        norm_layer=norm or partial(FrozenBatchNorm2d, eps=design.frozen_eps),
+    )
+    taps = {f"layer{level + 1}": str(level) for level in range(LEVELS)}
+    return BackboneWithFPN(body, taps, [256, 512, 1024, 2048], design.width, norm_layer=norm)
+
+
+class TimmPyramid(nn.Module):
+    """A feature pyramid over a timm model's maps at strides 4 to 32."""
+
+    def __init__(self, design: Design, norm: Any, pretrained: bool) -> None:
+        super().__init__()
+        name = design.backbone
+        if not timm.is_model(name):
+            raise InputError(f"backbone {name!r} is not a timm model")
+        try:
+            self.body = timm.create_model(
+                name, pretrained=pretrained, features_only=True, out_indices=tuple(range(-LEVELS, 0))
+            )
+        except (RuntimeError, AssertionError, IndexError) as error:
+            raise InputError(f"backbone {name!r} gives no feature pyramid: {error}") from error
+        if self.body.feature_info.reduction() != [4, 8, 16, 32]:
+            raise InputError(f"backbone {name!r} has no feature maps at strides 4, 8, 16 and 32")
+        self.is_channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
+        self.out_channels = design.width
+        self.fpn = FeaturePyramidNetwork(
+            self.body.feature_info.channels(), design.width, LastLevelMaxPool(), norm_layer=norm
+        )
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        maps = (x.permute(0, 3, 1, 2) if self.is_channels_last else x for x in self.body(images))
+        return self.fpn(OrderedDict((str(level), x) for level, x in enumerate(maps)))
