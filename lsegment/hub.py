@@ -12,7 +12,7 @@ from lsegment.storage import files
 
 CONFIG = "config.json"
 PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
-# Some models (MiDaS among them) are published only as `.bin`, which transformers reads weights-only.
+# Some older models are published only as `.bin`, which transformers reads weights-only.
 WEIGHT_FORMATS = (("model", "safetensors"), ("pytorch_model", "bin"))
 LOOKUP_TIMEOUT_S = 10
 
@@ -43,6 +43,13 @@ class HubModel:
         if not Path(self.folder, CONFIG).is_file():
             raise InputError(f"{self.folder}: this node does not have the model folder; share it, or use S3")
         return self.folder
+
+    def require_processor(self) -> None:
+        """Refuse a model that does not say how to prepare its images."""
+        if not set(PROCESSOR_CONFIGS) & set(self.file_names):
+            raise InputError(
+                f"{self.folder or self.name}: no {PROCESSOR_CONFIGS[0]}; save the image processor there too"
+            )
 
 
 def resolve(name: str, revision: str | None = None, check: Check | None = None) -> HubModel:

@@ -1,5 +1,6 @@
 """Loading and running transformers models. Importing this imports torch."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from lsegment.hub import HubModel
 from lsegment.structures import Size
 
 MAX_ASPECT = 16
+MAX_MISSING = 0.05
 
 
 @contextmanager
@@ -39,9 +41,19 @@ def _quietly(model: HubModel) -> Iterator[None]:
 def load_network(model: HubModel, class_name: str) -> Any:
     """In fp32 on the CPU, for inference. No code from the model's folder is run."""
     with _quietly(model):
-        network = getattr(transformers, class_name).from_pretrained(
-            model.path(), dtype=torch.float32, local_files_only=True, trust_remote_code=False
+        network, report = getattr(transformers, class_name).from_pretrained(
+            model.path(),
+            dtype=torch.float32,
+            local_files_only=True,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
+    if missing := sorted(report["missing_keys"]):
+        problem = f"{model.name}: its weights lack {len(missing)} tensors, such as {missing[0]}"
+        # Some published models leave out a layer or two that never runs.
+        if len(missing) > MAX_MISSING * len(network.state_dict()):
+            raise InputError(problem)
+        warnings.warn(problem, stacklevel=2)
     return network.eval().requires_grad_(False)
 
 

@@ -23,6 +23,7 @@ class BoxesSam(Family):
     def __init__(self, settings: DetectorSettings) -> None:
         super().__init__(settings)
         self.boxes = hub.resolve(settings.model, check=hub.expect("a box detector", *ARCHITECTURES))
+        self.boxes.require_processor()
         table = labels.label_table(self.boxes.name, self.boxes.config)
         self.categories = labels.things_of(self.boxes.name, table, settings.things)
         self.sam = hub.resolve(settings.mask_model, check=hub.expect("SAM (SamModel)", "SamModel"))

@@ -14,6 +14,7 @@ class Segmenter(Family):
         self.model = hub.resolve(
             settings.model, check=hub.expect("Mask2Former or MaskFormer", *ARCHITECTURES)
         )
+        self.model.require_processor()
         self.name = self.model.name
         table = labels.label_table(self.name, self.model.config)
         self.categories = labels.things_of(self.name, table, settings.things)

@@ -21,6 +21,7 @@ class SemanticNetwork:
 
     def __init__(self, name: str, precision: Precision = "auto") -> None:
         self.model = hub.resolve(name, check=hub.expect("a semantic segmenter", *ARCHITECTURES))
+        self.model.require_processor()
         self.name = self.model.name
         self.precision = precision
         table = labels.label_table(self.name, self.model.config)

@@ -26,6 +26,7 @@ class DepthNetwork:
 
     def __init__(self, settings: OcclusionSettings) -> None:
         self.model = hub.resolve(settings.model, check=hub.expect("a depth estimator", "ForDepthEstimation"))
+        self.model.require_processor()
         self.precision = settings.precision
         self.metric = (
             is_metric(self.model.config) if settings.values == "auto" else settings.values == "depth"

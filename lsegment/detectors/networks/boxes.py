@@ -46,7 +46,7 @@ class BoxNetwork:
         return boxes[kept].clip(0, [width, height] * 2), scores[kept], labels[kept]
 
     def _input_size(self, height: int, width: int) -> Size | None:
-        """DETR's sides are rounded, as for the shipped selectors' candidates; its processor cuts them down."""
+        """DETR's sides are rounded, as for the shipped selectors' candidates; its processor truncates."""
         limits = self.pretrained.processor.size
         if not (self.is_detr and limits.shortest_edge and limits.longest_edge):
             return None

@@ -75,7 +75,7 @@ class Checkpoint:
         except RuntimeError as error:
             first = " ".join(str(error).partition("\n")[2].split())[:120]
             raise InputError(
-                f"{self.source}: the weights are not those of {expected}; is detector.backbone right? ({first}...)"
+                f"{self.source}: not the weights of {expected}; is detector.backbone right? ({first}...)"
             ) from error
         return network
 
@@ -98,7 +98,7 @@ def _parse(path: str, data: bytes) -> Mapping[str, Any]:
             content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(
-            f"{path}: not a weights-only checkpoint; save `model.state_dict()`, not the model or other objects"
+            f"{path}: not a weights-only checkpoint; save `model.state_dict()`, not the model itself"
         ) from error
     except Exception as error:  # A damaged file fails in many ways.
         raise InputError(f"{path}: not a readable checkpoint: {describe(error)[:200]}") from error

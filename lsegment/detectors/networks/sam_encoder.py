@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 
 def encode(encoder: Any, image: Tensor) -> Tensor:
@@ -28,7 +27,7 @@ def encode(encoder: Any, image: Tensor) -> Tensor:
 
 
 def _attend_in_windows(attention: Any, qkv: Tensor, side: int) -> Tensor:
-    """SAM pads with zeros and then projects. A zero projects to the bias, so padding with that spares work."""
+    """SAM pads with zeros and then projects. A zero projects to the bias, so padding with it saves work."""
     rows, columns, channels = qkv.shape
     down, across = -(-rows // side), -(-columns // side)
     bias = attention.qkv.bias
@@ -44,15 +43,21 @@ def _attend(attention: Any, qkv: Tensor) -> Tensor:
     count, rows, columns, _ = qkv.shape
     heads = attention.num_attention_heads
     query, key, value = qkv.reshape(count, rows * columns, 3, heads, -1).permute(2, 0, 3, 1, 4)
-    bias = None
+    queries, keys = [query * attention.scale], [key]
     if attention.use_rel_pos:
+        # A query's bias is a term for the key's row plus one for its column. As extra channels, against
+        # one-hot channels of the keys, it comes out of the same product as the scores.
         grid = query.unflatten(2, (rows, columns))
         by_row = torch.einsum("bnhwc,hkc->bnhwk", grid, _relative(attention.rel_pos_h, rows))
         by_column = torch.einsum("bnhwc,wkc->bnhwk", grid, _relative(attention.rel_pos_w, columns))
-        bias = by_row.contiguous()[..., None] + by_column.contiguous()[..., None, :]
-        bias = bias.view(count, heads, rows * columns, rows * columns)
-    attended = F.scaled_dot_product_attention(query, key, value, attn_mask=bias)
-    return attended.transpose(1, 2).reshape(count, rows, columns, -1)
+        queries += [by_row.flatten(2, 3), by_column.flatten(2, 3)]
+        row, column = (torch.eye(n, dtype=qkv.dtype, device=qkv.device) for n in (rows, columns))
+        places = torch.cat([row[:, None].expand(-1, columns, -1), column.expand(rows, -1, -1)], -1)
+        keys.append(places.flatten(0, 1).expand(count, heads, -1, -1))
+    query, key = torch.cat(queries, -1), torch.cat(keys, -1)
+    # A head at a time keeps the scores in cache; on a CPU that is over twice as fast as fused attention.
+    attended = [(query[:, h] @ key[:, h].mT).softmax(-1) @ value[:, h] for h in range(heads)]
+    return torch.cat(attended, -1).view(count, rows, columns, -1)
 
 
 def _relative(table: Tensor, length: int) -> Tensor:

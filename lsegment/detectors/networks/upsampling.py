@@ -18,9 +18,8 @@ class Upsampler:
 
     def mask(self, logits: np.ndarray) -> Mask:
         """Where the enlarged logits are positive."""
-        positive = logits > 0
-        top, (above, below, down) = _reaching(self.rows, positive.any(axis=1))
-        left, (before, after, across) = _reaching(self.columns, positive.any(axis=0))
+        top, (above, below, down) = _reaching(self.rows, logits.max(axis=1) > 0)
+        left, (before, after, across) = _reaching(self.columns, logits.max(axis=0) > 0)
         # Transposed, so that the large step copies whole rows, and in the order that masks are packed in.
         tall = np.ascontiguousarray(_blend(logits[above], logits[below], down).T)
         values = _blend(tall[before], tall[after], across)
