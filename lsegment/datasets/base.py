@@ -23,6 +23,8 @@ class Dataset(ABC):
     categories: Categories | None = None
     """None if the source names none."""
     has_truth: bool = False
+    is_panoptic: bool = False
+    """Whether the truth labels stuff itself. If not, what is no thing is `background`."""
     names_images: bool = False
     """Whether the image ids are the source's own, so that a results file can refer to them."""
 

@@ -18,7 +18,6 @@ from lsegment.structures import Categories, Mask, Panoptic, Size
 
 class Coco(Dataset):
     names_images = True
-    is_panoptic = False
     masked_annotations = 0
     needs_categories = True
     categories: Categories

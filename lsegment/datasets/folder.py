@@ -4,16 +4,15 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from lsegment.datasets.base import Dataset
-from lsegment.datasets.images import SUFFIXES
+from lsegment.datasets.images import DEPTH_SUFFIXES, SUFFIXES
 from lsegment.datasets.index import Index, id_from_name
 from lsegment.storage import files
 from lsegment.storage.markers import MARKERS
 
-DEPTH_MARK = ".depth."
-
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not name.startswith(".") and DEPTH_MARK not in name.lower()
+    lower = name.lower()
+    return lower.endswith(SUFFIXES) and not lower.endswith(DEPTH_SUFFIXES) and not name.startswith(".")
 
 
 def list_images(folder: str, skip: Sequence[str] = (), prefix: str = "") -> Iterator[str]:

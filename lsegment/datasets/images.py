@@ -12,6 +12,8 @@ from lsegment.storage import files
 from lsegment.structures import Size
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+DEPTH_SUFFIXES = (".depth.png", ".depth.npy")
+"""`a.jpg` has `a.depth.png`. Listings of images skip these."""
 MAX_PIXELS = 250_000_000
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the largest phone cameras.

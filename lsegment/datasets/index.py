@@ -12,7 +12,7 @@ import rapidjson
 from lsegment.storage import files
 
 ImageId = int | str
-Attachment = Literal["truth", "results", "stuff"]
+Attachment = Literal["truth", "results", "stuff", "row"]
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,10 @@ class Index:
             image_id, *rest = json.loads(fields)
             attached = (self.attached(kind, image_id) for kind in ("truth", "results", "stuff"))
             yield Record(position, image_id, *rest, *attached)
+
+    def ids(self, limit: int | None = None) -> Iterator[ImageId]:
+        for (fields,) in self._db.execute("SELECT fields FROM images ORDER BY rowid LIMIT ?", (limit or -1,)):
+            yield json.loads(fields)[0]
 
     def annotated(self) -> Iterator[Record]:
         """Bare records of the images that have truth, listed or not: panopticapi reads no `images`."""

@@ -12,6 +12,7 @@ from lsegment.datasets.segmentation import parse_mask
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Detections, Size
+from lsegment.structures.detections import require_few_enough
 
 
 def attach_results(
@@ -63,6 +64,7 @@ def parse_results(results: str, size: Size, path: str) -> Detections:
     """One image's candidates. Boxes are clipped to the image; a missing one is its mask's extent."""
     entries = rapidjson.loads(results)
     with malformed(path):
+        require_few_enough(len(entries))
         masks = tuple(parse_mask(entry["segmentation"], size) for entry in entries)
         boxes = np.array([entry.get("bbox") or [np.nan] * 4 for entry in entries], dtype=np.float64)
         boxes = boxes.reshape(len(entries), 4)

@@ -74,9 +74,11 @@ def add_counts(
             shared = column[t + 1]
             if iscrowd[t]:
                 on_crowd = shared  # Of several crowds of one class, panopticapi heeds the last.
-            elif shared > 0 and (iou := shared / (area + true_areas[t + 1] - shared - on_void)) > 0.5:
+                continue
+            union = area + true_areas[t + 1] - shared - on_void
+            if shared > union / 2:
                 match = t
-                counts[predicted_class, IOU] += iou
+                counts[predicted_class, IOU] += shared / union
         if match >= 0:
             found[match] = True
             counts[predicted_class, TP] += 1
@@ -86,6 +88,24 @@ def add_counts(
     for t, true_class in enumerate(true_classes):
         if not (found[t] or iscrowd[t] or voided[t]):
             counts[true_class, FN] += 1
+
+
+def pack_counts(counts: np.ndarray, categories: Categories) -> list[dict[str, Any]]:
+    """The entries of (floors, categories, 4) counts that are not all zero, as a table row holds them."""
+    entries = []
+    for floor, k in np.argwhere(counts.any(axis=2)).tolist():
+        iou, tp, fp, fn = counts[floor, k].tolist()
+        where = {"floor": FLOORS[floor], "category_id": int(categories.ids[k])}
+        entries.append(where | {"iou": iou, "tp": int(tp), "fp": int(fp), "fn": int(fn)})
+    return entries
+
+
+def unpack_counts(entries: Sequence[dict[str, Any]], categories: Categories, into: np.ndarray) -> None:
+    """Add packed counts to an array (floors, categories, 4)."""
+    if entries:
+        floors = [FLOORS.index(entry["floor"]) for entry in entries]
+        classes = categories.positions(np.array([entry["category_id"] for entry in entries]))
+        into[floors, classes] += [[entry[key] for key in ("iou", "tp", "fp", "fn")] for entry in entries]
 
 
 def qualities(counts: np.ndarray) -> dict[str, np.ndarray]:

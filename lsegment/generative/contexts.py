@@ -63,7 +63,7 @@ def training_crops(
             crops.append(np.dstack([square.cut(image, side), weights]))
             labels.append(label)
 
-    for segment, label in zip(objects, things.positions(truth.category_ids[objects]), strict=True):
+    for segment, label in zip(objects.tolist(), things.positions(truth.category_ids[objects]), strict=True):
         mask = truth.mask(segment)
         x0, y0, x1, y1 = mask.extent
         if min(x1 - x0, y1 - y0) >= settings.min_side:

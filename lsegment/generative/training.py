@@ -73,15 +73,15 @@ class Training:
     def __init__(self, settings: GenerativeSettings, classes: int, seed: int, team: Team) -> None:
         self.settings, self.classes, self.seed, self.team = settings, classes, seed, team
         torch.manual_seed(seed)
-        models = {kind: GenerativeModel(SIZES[settings.size], kind, classes) for kind in settings.kinds}
-        self.models = nn.ModuleDict(models).to(team.device)
+        self.kinds = {kind: GenerativeModel(SIZES[settings.size], kind, classes) for kind in settings.kinds}
+        self.models = nn.ModuleDict({str(kind): model for kind, model in self.kinds.items()}).to(team.device)
         self.state: dict[str, Any] = team.restore() or {"stage": 0, "history": []}
         if "models" in self.state:
             self.models.load_state_dict(self.state["models"])
         self.saved_at = time.monotonic()
 
     def run(self, training: dict[Part, Crops], validation: dict[Part, Crops]) -> None:
-        stages = [(kind, part, stage) for kind in self.models for part in PARTS for stage in STAGES[kind]]  # type: ignore[index]
+        stages = [(kind, part, stage) for kind in self.kinds for part in PARTS for stage in STAGES[kind]]
         while self.state["stage"] < len(stages):
             kind, part, stage = stages[self.state["stage"]]
             model = getattr(self.models[kind], part).eval()

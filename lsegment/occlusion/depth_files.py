@@ -6,14 +6,12 @@ import posixpath
 import numpy as np
 from PIL import Image
 
+from lsegment.datasets.images import DEPTH_SUFFIXES
 from lsegment.errors import InputError, describe
 from lsegment.occlusion.base import OcclusionSettings
 from lsegment.occlusion.inverse_depth import inverted, mask_means
 from lsegment.storage import files
 from lsegment.structures import Detections, Size
-
-DEPTH_SUFFIXES = (".depth.png", ".depth.npy")
-"""`a.jpg` has `a.depth.png`. Listings of images skip these."""
 
 
 class DepthFiles:
@@ -32,16 +30,20 @@ class DepthFiles:
         values = read_depth(self.locate(image_path, file_name), detections.size)
         return mask_means(values if self.is_inverse else inverted(values), detections)
 
-    def locate(self, image_path: str, file_name: str) -> str:
+    def options(self, image_path: str, file_name: str) -> list[str]:
         """`a.jpg.depth.png`, else `a.depth.png`. In `folder`, plain `a.png` also serves."""
         image = image_path if self.folder is None else files.join(self.folder, file_name.lstrip("/"))
         stem = posixpath.splitext(image)[0]
         options = [start + suffix for start in (image, stem) for suffix in DEPTH_SUFFIXES]
         if self.folder is not None:
             options += [path for path in (f"{stem}.png", f"{stem}.npy") if path != image_path]
-        for path in options:
+        return options
+
+    def locate(self, image_path: str, file_name: str) -> str:
+        for path in self.options(image_path, file_name):
             if files.exists(path):
                 return path
+        stem = self.options(image_path, file_name)[2].removesuffix(DEPTH_SUFFIXES[0])
         raise InputError(f"{stem}{DEPTH_SUFFIXES[0]}: no such depth file (nor {DEPTH_SUFFIXES[1]})")
 
 

@@ -106,7 +106,7 @@ def _add_errors(
                     first, second = column[a, 0, channel], column[a, 1, channel]
                     as_object += (first + weight * (column[b, 0, channel] - first) - value) ** 2
                     as_background += (second + weight * (column[b, 1, channel] - second) - value) ** 2
-                    blank += value * value
+                    blank += float(value * value)
                 y += 1
                 if y == height:
                     x, y = x + 1, 0

@@ -6,6 +6,7 @@ from lsegment.errors import InputError
 from lsegment.selection.base import Selector
 from lsegment.settings import import_class
 
+DEFAULT_SELECTOR = "heuristic"
 SELECTORS = {
     "heuristic": "lsegment.selection.heuristic:Heuristic",
     "mpps": "lsegment.selection.thesis:Mpps",

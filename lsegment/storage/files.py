@@ -6,11 +6,13 @@ import hashlib
 import json
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import fsspec
 import rapidjson
@@ -106,6 +108,10 @@ class Stamps:
             return None
         return f"{status.st_size}:{status.st_mtime_ns}"
 
+    def has_content(self, path: str) -> bool:
+        """A power cut can leave a local file empty."""
+        return not (self.of(path) or "0:").startswith("0:")
+
     @staticmethod
     def _etags(folder: str) -> dict[str, str | None]:
         try:
@@ -114,12 +120,35 @@ class Stamps:
             return {}
 
 
+class Found(NamedTuple):
+    modified: float
+    size: int
+    path: str
+
+
+def walk(folder: str) -> Iterator[Found]:
+    """Every file below a folder."""
+    for path, info in filesystem(folder).find(folder, detail=True).items():
+        if is_remote(folder):
+            yield Found(info["LastModified"].timestamp(), info["size"], f"s3://{path}")
+        else:
+            yield Found(info["mtime"], info["size"], path)
+
+
+def remove_file(path: str) -> None:
+    with suppress(FileNotFoundError):
+        filesystem(path).rm_file(path)
+
+
 def remove(path: str) -> None:
-    """Delete a file or a whole folder, if it is there."""
-    try:
-        filesystem(path).rm(path, recursive=True) if is_folder(path) else filesystem(path).rm_file(path)
-    except FileNotFoundError:
-        return
+    """Delete a file or a whole folder, if it is there. The path is never taken as a pattern."""
+    if not is_folder(path) or Path(path).is_symlink():
+        remove_file(path)
+    elif is_remote(path):
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(remove_file, [found.path for found in walk(path)]))
+    else:
+        shutil.rmtree(path)
 
 
 @contextmanager
@@ -185,6 +214,23 @@ def write_bytes(path: str, data: bytes, durable: bool = False) -> None:
         stream.write(data)
 
 
+def create(path: str, data: bytes) -> bool:
+    """Write a file only if there is none. Of several who try at once, one succeeds."""
+    try:
+        if is_remote(path):
+            filesystem(path).pipe_file(path, data, mode="create")
+            return True
+        partial = Path(path).with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
+        write_bytes(str(partial), data)
+        try:
+            Path(path).hardlink_to(partial)
+        finally:
+            partial.unlink()
+    except FileExistsError:
+        return False
+    return True
+
+
 def write_json(path: str, value: Any) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n", durable=True)
 
@@ -201,4 +247,4 @@ def digest(*parts: Any) -> str:
 
 def file_digest(path: str) -> str:
     with reading(path) as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[call-overload]

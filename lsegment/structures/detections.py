@@ -16,6 +16,16 @@ _COLUMNS = {
 }
 
 
+MAX_CANDIDATES = 5000
+
+
+def require_few_enough(candidates: int) -> None:
+    if candidates > MAX_CANDIDATES:
+        raise ValueError(
+            f"{candidates:,} candidates for one image are more than the limit of {MAX_CANDIDATES:,}"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Detections:
     """N candidates whose fields index together. Masks may overlap, be empty, or leave their boxes."""

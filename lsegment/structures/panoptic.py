@@ -1,6 +1,6 @@
 """A panoptic segmentation of one image, packed as spans."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,13 @@ from lsegment.structures.categories import Categories
 from lsegment.structures.mask import Mask, Size
 
 VOID = -1
+
+
+def spans_of(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds of a map's stretches of one value, down the columns, and their values."""
+    flat = label_map.ravel(order="F")
+    bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
+    return bounds, flat[bounds[:-1]]
 
 
 def overlap_spans(bounds_a: np.ndarray, bounds_b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -59,9 +66,8 @@ class Panoptic:
         cls, id_map: np.ndarray, ids: np.ndarray, category_ids: np.ndarray, iscrowd: np.ndarray | None = None
     ) -> "Panoptic":
         """From a (height, width) map in which segment k has the value `ids[k]` and void has 0."""
-        flat = id_map.ravel(order="F")
-        bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
-        values, span_value = np.unique(flat[bounds[:-1]], return_inverse=True)
+        bounds, span_values = spans_of(id_map)
+        values, span_value = np.unique(span_values, return_inverse=True)
         position = {0: VOID} | {value: k for k, value in enumerate(np.asarray(ids).tolist())}
         unlisted = [value for value in values.tolist() if value not in position]
         if unlisted:
@@ -88,6 +94,9 @@ class Panoptic:
         """(height, width) uint32: `ids[k]`, by default k + 1, on segment k, and 0 on void."""
         values = np.append(np.arange(1, len(self) + 1) if ids is None else ids, 0).astype(np.uint32)
         return np.repeat(values[self.span_segment], np.diff(self.bounds)).reshape(self.size[::-1]).T
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
 
     def without_empty(self) -> "Panoptic":
         real = self.areas > 0

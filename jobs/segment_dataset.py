@@ -1,0 +1,8 @@
+"""`lsegment segment`, as a script for `ray job submit`."""
+
+import sys
+
+from lsegment.cli.main import main
+
+if __name__ == "__main__":
+    main(["segment", *sys.argv[1:]])

@@ -1,0 +1,5 @@
+"""`python -m lsegment`."""
+
+from lsegment.cli.main import main
+
+main()

@@ -1,0 +1,119 @@
+"""Stages as Ray Data operators. A block is one batch; its one column holds pickled objects."""
+
+import itertools
+import json
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import ray.data
+from ray.data import ActorPoolStrategy, DataContext, Dataset, TaskPoolStrategy
+
+from lsegment.datasets.index import Record
+from lsegment.distributed.crashes import surviving_crashes
+from lsegment.distributed.resources import Pool
+from lsegment.distributed.session import silence_ray
+from lsegment.pipeline.recipe import ResourceSettings
+from lsegment.pipeline.stage import Item, Stage
+from lsegment.storage import files
+from lsegment.storage.claim import Claim
+from lsegment.storage.runs import WORK
+from lsegment.storage.tables import read_table, write_table
+
+LIST_ITEMS = 512
+"""Images in each file of the work list."""
+
+
+def configure(settings: ResourceSettings) -> None:
+    context = DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.raise_original_map_exception = True
+    context.execution_no_progress_timeout_s = settings.stall_seconds
+    silence_ray()
+
+
+def _pack(objects: Iterable[Any]) -> pa.Table:
+    return pa.table(
+        {"object": pa.array([pickle.dumps(each, protocol=5) for each in objects], pa.large_binary())}
+    )
+
+
+def _unpack(batch: pa.Table) -> list[Any]:
+    return [pickle.loads(data) for data in batch["object"].to_pylist()]
+
+
+def listed(items: Iterable[Item], claim: Claim, batch_size: int) -> Dataset:
+    """The items, by way of files under the output, so that neither driver nor object store holds them all."""
+    folder, remaining = files.join(claim.folder, WORK), iter(items)
+    per_file, count = max(LIST_ITEMS // batch_size, 1) * batch_size, 0
+    while chunk := list(itertools.islice(remaining, per_file)):
+        lines = [json.dumps([item.stamp, *vars(item.record).values()]) for item in chunk]
+        write_table(files.join(folder, f"{count}.parquet"), pa.table({"line": lines}), durable=False)
+        count += 1
+
+    def read(batch: pa.Table) -> Iterator[pa.Table]:
+        claim.check()
+        for number in batch["id"].to_pylist():
+            lines = read_table(files.join(folder, f"{number}.parquet"))["line"].to_pylist()
+            yield _pack(Item(Record(*fields), stamp) for stamp, *fields in map(json.loads, lines))
+
+    numbers = ray.data.range(count, override_num_blocks=count)
+    items_read = numbers.map_batches(
+        read, batch_format="pyarrow", num_cpus=0, compute=TaskPoolStrategy(size=1)
+    )
+    return items_read.repartition(target_num_rows_per_block=batch_size)
+
+
+def use_threads(threads: int) -> None:
+    """For torch, whether it is imported yet or not. Ray would leave it one."""
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(threads)
+
+
+class StageActor:
+    def __init__(self, stage: Stage, pool: Pool, token: str) -> None:
+        use_threads(pool.threads)
+        stage.device = pool.device
+        self.stage, self.token = stage, token
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        return _pack(surviving_crashes(self.stage, _unpack(batch), self.token))
+
+
+def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim) -> Dataset:
+    smallest = pool.size if pool.max_size == pool.size else 1
+    return dataset.map_batches(
+        StageActor,
+        fn_constructor_args=(stage, pool, claim.token),
+        batch_format="pyarrow",
+        compute=ActorPoolStrategy(
+            min_size=smallest, initial_size=pool.size, max_size=pool.max_size, max_tasks_in_flight_per_actor=2
+        ),
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus,
+    )
+
+
+def in_tasks(dataset: Dataset, work: Callable[[list[Item]], Any], at_once: int) -> Dataset:
+    """`work` makes one object of each batch."""
+    return dataset.map_batches(
+        lambda batch: _pack([work(_unpack(batch))]),
+        batch_format="pyarrow",
+        num_cpus=0,
+        compute=TaskPoolStrategy(size=at_once),
+    )
+
+
+def as_tables(dataset: Dataset, work: Callable[[list[Item]], pa.Table]) -> Dataset:
+    """Plain columns from each batch, for Ray Train to read. No pool runs beside these tasks."""
+    return dataset.map_batches(lambda batch: work(_unpack(batch)), batch_format="pyarrow", num_cpus=1)
+
+
+def arriving(dataset: Dataset) -> Iterator[Any]:
+    """Run the graph, and yield its objects on the driver as they are made."""
+    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        yield from _unpack(batch)

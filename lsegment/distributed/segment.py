@@ -1,0 +1,69 @@
+"""The main graph: list -> detect pool -> select pool -> writing tasks."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ray.data import Dataset
+
+from lsegment.distributed import graph
+from lsegment.distributed.resources import (
+    Cluster,
+    Layout,
+    lay_out,
+    require_possible,
+    require_shared,
+    settle_device,
+)
+from lsegment.distributed.session import ray_session
+from lsegment.pipeline.job import Runner, SegmentJob
+from lsegment.pipeline.recipe import Recipe
+from lsegment.pipeline.stage import Item, Stage
+from lsegment.pipeline.write import Write
+from lsegment.storage.claim import Claim
+from lsegment.watcher import Watcher
+
+
+def prepare(
+    recipe: Recipe, images: int, detect_networks: bool, select_networks: bool, claim: Claim, watcher: Watcher
+) -> Layout:
+    """Settle the device and the pools in a running Ray, or refuse."""
+    settings = recipe.resources
+    wanted = recipe.device if detect_networks or select_networks or recipe.device == "cuda" else "cpu"
+    device = settle_device(wanted, settings.gpu_wait_seconds, watcher)
+    require_shared(claim)
+    layout = lay_out(Cluster.now(device), settings, device, images, detect_networks, select_networks)
+    pools = (layout.detect, layout.select)
+    require_possible(
+        sum(pool.size * pool.cpus for pool in pools),
+        sum(pool.size * pool.gpus for pool in pools),
+        "the workers",
+    )
+    graph.configure(settings)
+    watcher.say(f"Device: {device} ({layout})")
+    return layout
+
+
+def through_pools(
+    items: Iterable[Item], detect: Stage, select: Stage, layout: Layout, claim: Claim
+) -> Dataset:
+    detected = graph.in_pool(graph.listed(items, claim, layout.batch_size), detect, layout.detect, claim)
+    return graph.in_pool(detected, select, layout.select, claim)
+
+
+@contextmanager
+def on_ray(job: SegmentJob, claim: Claim, watcher: Watcher) -> Iterator[Runner]:
+    plan = job.plan
+    with ray_session():
+        layout = prepare(
+            plan.recipe,
+            len(job.backlog),
+            plan.detects_with_networks,
+            job.selector.runs_networks,
+            claim,
+            watcher,
+        )
+        yield lambda items: graph.arriving(
+            graph.in_tasks(
+                through_pools(items, job.detect, job.select, layout, claim), Write(plan, claim), layout.tasks
+            )
+        )

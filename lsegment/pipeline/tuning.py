@@ -1,0 +1,5 @@
+from lsegment.settings import Settings
+
+
+class TuneSettings(Settings):
+    pass

@@ -1,0 +1,149 @@
+"""The last stage: write each PNG, score it, and make the rows that the driver commits."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lsegment.datasets.images import encode_panoptic_png
+from lsegment.errors import InputError, describe
+from lsegment.evaluation.pq import count_image, pack_counts
+from lsegment.pipeline.plan import Plan
+from lsegment.pipeline.stage import Item
+from lsegment.selection.base import Decision, Selection
+from lsegment.storage import files
+from lsegment.storage.claim import Claim
+from lsegment.storage.models import pack_arrays
+from lsegment.storage.runs import RunFolder
+from lsegment.storage.schemas import candidates_schema, images_schema
+from lsegment.structures import Panoptic
+
+_DECISION_NAMES = np.array([decision.name.lower() for decision in Decision])
+
+
+@dataclass(frozen=True)
+class Rows:
+    images: pa.Table
+    candidates: pa.Table | None
+
+
+def segment_ids(count: int) -> np.ndarray:
+    """Distinct and never 0. An odd stride around 24 bits gives neighbours unlike colours in the PNG."""
+    return np.arange(1, count + 1) * 0x9E3779 % 2**24
+
+
+@dataclass(frozen=True)
+class Write:
+    """A failure to write is not an image's own, and stops the run."""
+
+    plan: Plan
+    claim: Claim
+
+    def __call__(self, items: list[Item]) -> Rows:
+        self.claim.check()
+        images = pa.Table.from_pylist(
+            [self._write(item) for item in items], images_schema(self.plan.string_ids)
+        )
+        done = [item for item in items if item.error is None]
+        return Rows(images, self._candidates(done) if done else None)
+
+    def _image_id(self, item: Item) -> int | str:
+        return str(item.record.image_id) if self.plan.string_ids else item.record.image_id
+
+    def _write(self, item: Item) -> dict[str, Any]:
+        started = time.perf_counter()
+        height, width = item.size or (item.record.height, item.record.width)
+        row: dict[str, Any] = {
+            "image_id": self._image_id(item),
+            "file_name": item.record.file_name,
+            "status": "failed" if item.error else "ok",
+            "error": item.error and files.printable(item.error),
+            "width": width,
+            "height": height,
+            "computed": item.computed,
+            "image_digest": item.digest,
+            "input_stamp": item.stamp,
+            **{f"{stage}_seconds": seconds for stage, seconds in item.seconds.items()},
+        }
+        if item.panoptic is not None:
+            ids, png = segment_ids(len(item.panoptic)), files.join("panoptic", item.record.png_name)
+            files.write_bytes(
+                RunFolder(self.claim.folder).file(png), encode_panoptic_png(item.panoptic.to_map(ids))
+            )
+            row |= {
+                "png": png,
+                "candidates": len(item.payload.decisions),
+                "selected": int((item.payload.decisions == Decision.SELECTED).sum()),
+                "uncertainty": item.payload.uncertainty,
+                "segments": [
+                    _segment(item.panoptic, k, segment_id) for k, segment_id in enumerate(ids.tolist())
+                ],
+            }
+        if self.plan.dataset.has_truth:
+            row |= self._score(item)
+        return row | {"write_seconds": time.perf_counter() - started}
+
+    def _score(self, item: Item) -> dict[str, Any]:
+        """A failed image predicts nothing, so its true segments count as misses."""
+        try:
+            truth = self.plan.truth(item.record, item.size)
+        except InputError as error:
+            return {"truth_error": files.printable(describe(error))}
+        categories = self.plan.categories
+        counts = count_image(truth, Panoptic.void(truth.size) if item.error else item.result, categories)
+        return {
+            "truth_digest": files.digest(pack_arrays(truth.to_arrays())),
+            "pq_counts": pack_counts(counts, categories),
+        }
+
+    def _candidates(self, items: list[Item]) -> pa.Table:
+        parts = [_candidate_columns(item) for item in items]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        schema, unseen = candidates_schema(self.plan.string_ids), columns["decision"] != "selected"
+        ids = pa.array([self._image_id(item) for item in items], schema.field("image_id").type)
+        boxes = columns.pop("bbox")
+        arrays = {
+            "image_id": ids.take(np.repeat(np.arange(len(items)), [len(part["score"]) for part in parts])),
+            "bbox": pa.FixedSizeListArray.from_arrays(boxes.ravel(), 4),
+        }
+        for name, values in columns.items():
+            absent = unseen if name in ("segment_id", "visible_area") else values != values
+            arrays[name] = pa.array(values, mask=absent)
+        terms = [pa.field(name, array.type) for name, array in arrays.items() if name not in schema.names]
+        return (
+            pa.table(arrays)
+            .select([*schema.names, *(term.name for term in terms)])
+            .cast(pa.schema([*schema, *terms]))
+        )
+
+
+def _segment(panoptic: Panoptic, k: int, segment_id: int) -> dict[str, Any]:
+    x0, y0, x1, y1 = panoptic.mask(k).extent
+    area, category_id = int(panoptic.areas[k]), int(panoptic.category_ids[k])
+    return {"id": segment_id, "category_id": category_id, "area": area, "bbox": [x0, y0, x1 - x0, y1 - y0]}
+
+
+def _candidate_columns(item: Item) -> dict[str, np.ndarray]:
+    found, selection = item.detections, item.payload
+    assert found is not None and found.occlusion is not None and isinstance(selection, Selection)
+    selected = np.flatnonzero(selection.decisions == Decision.SELECTED)
+    segment_id, visible_area = np.zeros((2, len(found)), dtype=np.int64)
+    segment_id[selected], visible_area[selected] = (
+        segment_ids(len(selected)),
+        item.result.areas[: len(selected)],
+    )
+    return {
+        "candidate": np.arange(len(found)),
+        "bbox": np.hstack([found.boxes_xyxy[:, :2], found.boxes_xyxy[:, 2:] - found.boxes_xyxy[:, :2]]),
+        "score": found.scores,
+        "category_id": selection.category_ids,
+        "detector_category_id": found.category_ids,
+        "area": found.areas,
+        "occlusion": found.occlusion,
+        "decision": _DECISION_NAMES[selection.decisions],
+        "segment_id": segment_id,
+        "visible_area": visible_area,
+        **selection.terms,
+    }

@@ -1,0 +1,20 @@
+"""Parquet files, local or remote."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lsegment.errors import InputError
+from lsegment.storage import files
+
+
+def write_table(path: str, table: pa.Table, durable: bool = True) -> None:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    files.write_bytes(path, sink.getvalue().to_pybytes(), durable)
+
+
+def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(files.read_bytes(path))).read(columns, use_threads=False)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{path}: damaged Parquet file: {error}") from error
