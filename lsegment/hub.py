@@ -150,8 +150,9 @@ def _look_up(name: str, revision: str) -> tuple[str, list[str]]:
     except Exception as error:  # The hub client lets its HTTP library's own errors through.
         if cached:
             return cached
+        shown = name if revision == "main" else f"{name}@{revision}"
         raise InputError(
-            f"{name}: not a folder, not in the Hugging Face cache, and {_cause(error)}"
+            f"{shown}: not a folder, not in the Hugging Face cache, and {_cause(error)}"
         ) from error
     names = [sibling.rfilename for sibling in info.siblings or ()]
     if CONFIG not in names or info.sha is None:

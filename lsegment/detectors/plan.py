@@ -22,7 +22,7 @@ FAMILIES: dict[str, type[Family]] = {
     "segmenter": segmenter.Segmenter,
     "maskrcnn": maskrcnn.MaskRcnn,
 }
-OUTPUT_VERSION = 1
+OUTPUT_VERSION = 2
 """Raise it when a change to the code changes candidates, so that cached ones are not reused."""
 
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")

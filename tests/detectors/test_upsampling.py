@@ -27,3 +27,9 @@ def test_labels_equal_torch(size):
     labels = Upsampler((12, 16), size).labels(scores.transpose(1, 2, 0))
     expected = enlarged(scores, size)
     np.testing.assert_allclose(np.take_along_axis(expected, labels[None], 0)[0], expected.max(0), atol=1e-5)
+
+
+def test_padding_is_left_out():
+    logits = np.random.default_rng(0).normal(size=(1, 12, 16)).astype(np.float32)
+    mask = Upsampler((12, 16), (41, 62), covered=(41 / 48, 62 / 64)).mask(logits[0])
+    np.testing.assert_array_equal(mask.to_array(), enlarged(logits, (48, 64))[0, :41, :62] > 0)

@@ -3,14 +3,15 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as transforms
 
 from lsegment import devices
 from lsegment.detectors.networks import sam_decoder, sam_encoder
 from lsegment.detectors.networks.upsampling import Upsampler
 from lsegment.hub import HubModel
-from lsegment.pretrained import channels_first, load_network
-from lsegment.structures import Mask, Size
+from lsegment.pretrained import channels_first, load_network, resized
+from lsegment.structures import Mask
 
 MEAN = [123.675, 116.28, 103.53]
 STD = [58.395, 57.12, 57.375]
@@ -32,24 +33,21 @@ class Sam:
         self.encoder = network.vision_encoder.to(self.dtype)
         self.decoder = network.mask_decoder.to(self.dtype)
 
-    def input_size(self, size: Size) -> Size:
-        """Each side is rounded to whole patches, which stretches the image by half a patch at most."""
-        rows, columns = (max(1, round(side * self.long_side / max(size) / self.patch)) for side in size)
-        return rows * self.patch, columns * self.patch
-
     @torch.inference_mode()
     def masks(self, pixels: np.ndarray, boxes_xyxy: np.ndarray) -> tuple[tuple[Mask, ...], np.ndarray]:
         """A mask for each box, and SAM's estimate of its IoU."""
         if not len(boxes_xyxy):
             return (), np.zeros(0)
         size = pixels.shape[:2]
-        height, width = self.input_size(size)
-        image = transforms.resize(channels_first(pixels, self.device), [height, width])
-        image = transforms.normalize(image.float(), MEAN, STD)
+        height, width = (max(1, round(side * self.long_side / max(size))) for side in size)
+        image = transforms.normalize(resized(channels_first(pixels, self.device), (height, width)), MEAN, STD)
+        # Padded to whole patches, as SAM was trained. Stretched instead, objects at the edge come out worse.
+        image = F.pad(image, (0, -width % self.patch, 0, -height % self.patch))
         boxes = torch.from_numpy(boxes_xyxy * ([width / size[1], height / size[0]] * 2))
         logits, quality = self.logits(image, boxes.float().to(self.device))
         small = logits.cpu()
-        upsampler = Upsampler((small.shape[1], small.shape[2]), size)
+        covered = (height / image.shape[1], width / image.shape[2])
+        upsampler = Upsampler((small.shape[1], small.shape[2]), size, covered)
         return tuple(upsampler.mask(one.float().numpy()) for one in small), quality.float().cpu().numpy()
 
     def logits(self, image: Tensor, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:

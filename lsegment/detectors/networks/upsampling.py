@@ -11,10 +11,11 @@ VALUES_AT_A_TIME = 2**18
 class Upsampler:
     """Works like `interpolate(..., size, mode="bilinear")`, but only where the outcome is in doubt."""
 
-    def __init__(self, source: Size, size: Size) -> None:
+    def __init__(self, source: Size, size: Size, covered: tuple[float, float] = (1, 1)) -> None:
+        """The image lies over the first `covered` share of the source's rows and columns."""
         self.size = size
-        self.rows = _taps(source[0], size[0])
-        self.columns = _taps(source[1], size[1])
+        self.rows = _taps(source[0], size[0], covered[0])
+        self.columns = _taps(source[1], size[1], covered[1])
 
     def mask(self, logits: np.ndarray) -> Mask:
         """Where the enlarged logits are positive."""
@@ -55,9 +56,9 @@ def _blend(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.nda
     return second
 
 
-def _taps(source: int, target: int) -> Taps:
+def _taps(source: int, target: int, covered: float) -> Taps:
     """For each target pixel: the two source pixels that it lies between, and the second's weight."""
-    position = np.maximum((np.arange(target) + 0.5) * source / target - 0.5, 0)
+    position = np.maximum((np.arange(target) + 0.5) * source * covered / target - 0.5, 0)
     first = position.astype(np.intp)
     return first, np.minimum(first + 1, source - 1), (position - first).astype(np.float32)
 
