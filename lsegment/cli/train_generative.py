@@ -28,7 +28,7 @@ def generative(
     from lsegment.storage.workspace import Workspace
 
     resolved = options.recipe_from(recipe, assignments, images)
-    dataset, index = open_source(source, resolved)
+    dataset, index = open_source(source, resolved, training=True)
     categories = require_truth(dataset, "training")
     settings = resolved.generative.model_dump(mode="json", exclude={"checkpoint_seconds", "workers"})
     call = [input_digest(dataset, index, limit), categories.to_coco(), settings, resolved.seed]

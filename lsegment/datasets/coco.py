@@ -15,9 +15,11 @@ from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Mask, Panoptic, Size
 
+AMODAL_MARKS = frozenset({"inmodal_seg", "i_segm", "a_segm"})
+"""Keys of KINS, whose `segmentation` takes in the hidden parts of an object."""
+
 
 class Coco(Dataset):
-    names_images = True
     masked_annotations = 0
     needs_categories = True
     categories: Categories
@@ -73,12 +75,14 @@ class Coco(Dataset):
         if "segments_info" in entry:
             segments = [[int(s["id"]), int(s["category_id"]), _is_crowd(s)] for s in entry["segments_info"]]
             return {"png": str(entry["file_name"]), "segments": segments}
-        self.masked_annotations += bool(entry.get("segmentation"))
-        return {
-            "category_id": int(entry["category_id"]),
-            "crowd": _is_crowd(entry),
-            "mask": entry.get("segmentation"),
-        }
+        mask = self.mask_of(entry)
+        self.masked_annotations += bool(mask)
+        return {"category_id": int(entry["category_id"]), "crowd": _is_crowd(entry), "mask": mask}
+
+    def mask_of(self, entry: dict[str, Any]) -> Any:
+        if not AMODAL_MARKS.isdisjoint(entry):
+            raise ValueError("has KINS annotations, whose COCO masks are amodal; set dataset.format to kins")
+        return entry.get("segmentation")
 
     def truth_files(self, record: Record) -> list[str]:
         return [self.png_path(entry) for entry in rapidjson.loads(record.truth)] if self.is_panoptic else []

@@ -1,7 +1,7 @@
 """A folder of images, or one image."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lsegment.datasets.base import Dataset
 from lsegment.datasets.images import DEPTH_SUFFIXES, SUFFIXES
@@ -15,7 +15,13 @@ def is_image_name(name: str) -> bool:
     return lower.endswith(SUFFIXES) and not lower.endswith(DEPTH_SUFFIXES) and not name.startswith(".")
 
 
-def list_images(folder: str, skip: Sequence[str] = (), prefix: str = "") -> Iterator[str]:
+def list_images(folder: str, skip: Sequence[str] = ()) -> Iterator[str]:
+    return list_files(folder, is_image_name, skip)
+
+
+def list_files(
+    folder: str, wanted: Callable[[str], bool], skip: Sequence[str] = (), prefix: str = ""
+) -> Iterator[str]:
     """Relative names, sorted, at any depth. Hidden folders, runs and caches are passed over."""
     here = files.join(folder, prefix).rstrip("/")
     entries = files.entries_in(here)
@@ -24,8 +30,8 @@ def list_images(folder: str, skip: Sequence[str] = (), prefix: str = "") -> Iter
     for name, is_folder in entries.items():
         if is_folder and not name.startswith(".") and name not in ("__MACOSX", "@eaDir"):
             if not files.leads_back(files.join(here, name)):
-                yield from list_images(folder, skip, f"{prefix}{name}/")
-        elif not is_folder and is_image_name(name):
+                yield from list_files(folder, wanted, skip, f"{prefix}{name}/")
+        elif not is_folder and wanted(name):
             yield prefix + name
 
 

@@ -4,17 +4,25 @@ from collections.abc import Sequence
 
 from lsegment.datasets.base import Dataset, DatasetSettings
 from lsegment.datasets.index import Index
-from lsegment.errors import InputError
+from lsegment.errors import InputError, malformed
 from lsegment.settings import import_class
 from lsegment.storage import files
 
 FORMATS = {
+    "kins": "lsegment.datasets.kins:Kins",
     "coco": "lsegment.datasets.coco:Coco",
+    "cityscapes": "lsegment.datasets.cityscapes:Cityscapes",
+    "kitti": "lsegment.datasets.kitti:Kitti",
+    "yolo": "lsegment.datasets.yolo:Yolo",
     "folder": "lsegment.datasets.folder:ImageFolder",
+    "parquet": "lsegment.datasets.parquet:Parquet",
 }
 
 
-def open_dataset(source: str, settings: DatasetSettings, skip: Sequence[str] = ()) -> tuple[Dataset, Index]:
+def open_dataset(
+    source: str, settings: DatasetSettings, skip: Sequence[str] = (), training: bool = False
+) -> tuple[Dataset, Index]:
+    """The first format that recognises the source reads it. Only a folder with no images is passed on."""
     path = files.absolute(source)
     if not files.exists(path):
         raise InputError(f"{path}: no such file or folder")
@@ -22,16 +30,20 @@ def open_dataset(source: str, settings: DatasetSettings, skip: Sequence[str] = (
         raise InputError(
             f"unknown dataset.format {settings.format!r}; choose from auto, {', '.join(FORMATS)}"
         )
+    problem = f"not an image, a folder of images, or a dataset ({', '.join(FORMATS)})"
     for name, class_path in FORMATS.items():
         if settings.format == name or (
             settings.format == "auto" and import_class(class_path).recognises(path)
         ):
-            dataset: Dataset = import_class(class_path)(path, settings)
-            break
-    else:
-        raise InputError(f"{path}: not an image, a folder of images, or a dataset ({', '.join(FORMATS)})")
-    index = Index()
-    dataset.scan(index, skip)
-    if not len(index):
-        raise InputError(f"{path}: holds no images")
-    return dataset, index
+            dataset: Dataset = import_class(class_path)(path, settings, training)
+            index = Index()
+            with malformed(path):
+                dataset.scan(index, skip)
+            if len(index):
+                if settings.split and settings.split != dataset.split:
+                    raise InputError(f"{path}: has no split {settings.split!r}; leave dataset.split out")
+                return dataset, index
+            problem = "holds no images"
+            if name != "folder":
+                break
+    raise InputError(f"{path}: {problem}")

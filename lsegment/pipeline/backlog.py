@@ -24,7 +24,7 @@ def input_digest(dataset: Dataset, index: Index, limit: int | None) -> str:
     """One mark for all of the input of a training or a sweep."""
     stamps, digest = files.Stamps(), ""
     for record in index.records(limit):
-        digest = files.digest(digest, _stamp(record, [record.path, *dataset.truth_files(record)], stamps))
+        digest = files.digest(digest, _stamp(record, dataset.input_files(record), stamps))
     return digest
 
 

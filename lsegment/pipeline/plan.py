@@ -60,8 +60,7 @@ class Plan:
         """Every file that one image's result depends on."""
         label_file = self.stuff.label_file(record) if self.stuff else None
         return [
-            record.path,
-            *self.dataset.truth_files(record),
+            *self.dataset.input_files(record),
             *(
                 self.occlusion.options(record.path, record.file_name)
                 if isinstance(self.occlusion, DepthFiles)
@@ -71,9 +70,13 @@ class Plan:
         ]
 
 
-def open_source(source: str, recipe: Recipe, skip: Sequence[str] = ()) -> tuple[Dataset, Index]:
+def open_source(
+    source: str, recipe: Recipe, skip: Sequence[str] = (), training: bool = False
+) -> tuple[Dataset, Index]:
     folders = (recipe.cache_dir, recipe.stuff.labels, recipe.occlusion.folder, *skip)
-    return open_dataset(source, recipe.dataset, [files.absolute(folder) for folder in folders if folder])
+    return open_dataset(
+        source, recipe.dataset, [files.absolute(folder) for folder in folders if folder], training
+    )
 
 
 def require_truth(dataset: Dataset, purpose: str) -> Categories:
@@ -89,12 +92,7 @@ def make_plan(dataset: Dataset, index: Index, recipe: Recipe) -> Plan:
     detections = files.absolute(recipe.detections) if recipe.detections else None
     detector = None
     if detections:
-        if not (named and dataset.names_images):
-            raise InputError(
-                f"{detections} holds only numbers, and {dataset.path} does not say which images and categories "
-                "they mean; give a COCO file with `images` and `categories` as the source"
-            )
-        things = named.things
+        things = dataset.things_for_results(detections)
         notes += attach_results(detections, "results", index, things)
     else:
         detector = plan_detector(recipe.detector)
