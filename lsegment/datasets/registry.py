@@ -42,8 +42,16 @@ def open_dataset(
             if len(index):
                 if settings.split and settings.split != dataset.split:
                     raise InputError(f"{path}: has no split {settings.split!r}; leave dataset.split out")
+                _require_images_folder(dataset, index)
                 return dataset, index
             problem = "holds no images"
             if name != "folder":
                 break
     raise InputError(f"{path}: {problem}")
+
+
+def _require_images_folder(dataset: Dataset, index: Index) -> None:
+    """Otherwise Ray would start, only to fail every image."""
+    folder, [first] = dataset.images_folder, index.records(1)
+    if first.path.startswith(folder + "/") and not files.is_folder(folder):
+        raise InputError(f"{folder}: no such folder of images for {dataset.path}; name it with --images")
