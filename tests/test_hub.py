@@ -6,8 +6,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
-import fsspec
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 from lsegment import hub
@@ -137,17 +136,12 @@ def test_a_folder_is_known_by_its_content(folder, tmp_path):
         model.path()
 
 
-def test_a_folder_in_a_bucket_is_copied_to_the_node(folder, tmp_path, monkeypatch):
-    bucket = fsspec.filesystem("dir", path=str(tmp_path), target_protocol="file")
-    monkeypatch.setattr(bucket, "_strip_protocol", lambda path: path.removeprefix("s3://"))
-    local = files.filesystem
-    monkeypatch.setattr(files, "filesystem", lambda path: bucket if files.is_remote(path) else local(path))
+def test_a_folder_in_a_bucket_is_copied_to_the_node(folder, bucket, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
-    folder.rename(tmp_path / "bucket")
-    model = hub.resolve("s3://bucket")
+    model = hub.resolve(bucket.upload(folder, "model"))
     assert Path(model.path(), "model.safetensors").read_text() == "weights"
     shutil.rmtree(tmp_path / "assets")
-    (tmp_path / "bucket/model.safetensors").write_text("other weights")
+    bucket.put("model/model.safetensors", b"other weights")
     with pytest.raises(InputError, match="changed after the run began"):
         model.path()
 

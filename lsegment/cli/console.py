@@ -1,5 +1,7 @@
 """The terminal: one progress bar, tables, and lines in which users' text stays text."""
 
+import signal
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -73,6 +75,28 @@ class _Bar(Watcher):
 
 
 @contextmanager
+def _stoppable() -> Iterator[None]:
+    """SIGTERM, which `ray job stop` and schedulers send, unwinds as Ctrl-C does: what is done is kept."""
+    received = signal.SIGINT
+
+    def interrupt(number: int, frame: Any) -> None:
+        nonlocal received
+        received = signal.SIGTERM
+        raise KeyboardInterrupt
+
+    in_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, interrupt) if in_main else None
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Stopped. The same command again goes on from here.", stderr=True)
+        raise SystemExit(128 + received) from None
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def watching() -> Iterator[Watcher]:
     console = _console(stderr=True)
     columns = (
@@ -87,7 +111,8 @@ def watching() -> Iterator[Watcher]:
     )
     bar.start()
     try:
-        yield _Bar(bar)
+        with _stoppable():
+            yield _Bar(bar)
     finally:
         if not bar.disable:
             bar.stop()

@@ -1,16 +1,12 @@
 """`lsegment segment`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from lsegment.cli import options
 from lsegment.cli.console import say, show_pq, watching
-from lsegment.errors import RunError
-
-if TYPE_CHECKING:
-    from lsegment.pipeline.job import SegmentJob
 
 
 def segment(
@@ -57,7 +53,7 @@ def segment(
             f"Segmented {len(job.backlog):,} images in {time.monotonic() - started:.0f} s{earlier}: {job.folder.path}"
         )
     _summarise(manifest, job.notes)
-    _judge(job, manifest)
+    say(*job.judge())
 
 
 def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
@@ -79,22 +75,3 @@ def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
         )
     if manifest["pq"]:
         show_pq(manifest["pq"])
-
-
-def _judge(job: "SegmentJob", manifest: dict[str, Any]) -> None:
-    from lsegment.pipeline.gate import objections
-    from lsegment.pipeline.ledger import allowed_failures
-    from lsegment.storage.files import absolute
-    from lsegment.storage.latest import move_pointer
-
-    recipe, counts = job.plan.recipe, manifest["counts"]
-    if counts["failed"] > (allowed := allowed_failures(counts["images"], recipe.max_failed)):
-        raise RunError(f"{counts['failed']:,} images failed, and max_failed allows {allowed:,}")
-    if job.baseline:
-        path, baseline = job.baseline
-        if found := objections(manifest, baseline, recipe.gate):
-            raise RunError(f"the gate against {path} failed: {'; '.join(found[:8])}")
-        say(f"Passed the gate against {path}.")
-    if recipe.gate.latest:
-        move_pointer(absolute(recipe.gate.latest), job.folder)
-        say(f"{recipe.gate.latest} now names this run.")

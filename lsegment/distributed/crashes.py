@@ -4,36 +4,60 @@ A worker notes in the cluster's key-value store what it is about to try, and str
 A note that is still there means a death. Such a batch is taken one image at a time.
 """
 
+import json
+from collections.abc import Callable
+from typing import TypeVar
+
+import ray
 from ray.experimental import internal_kv
 
-from lsegment.pipeline.stage import Item, Stage
+from lsegment.pipeline.stage import Item
 
+T = TypeVar("T")
 DEATHS = 2
 """An image fails once this many workers have died on it alone. One death may be a lost node."""
-_NAMESPACE = b"lsegment"
 
 
-def _begin(key: str) -> int:
+def _namespace() -> bytes:
+    return f"lsegment-{ray.get_runtime_context().get_job_id()}".encode()
+
+
+def _begin(key: str, what: str) -> int:
     """Note an attempt. Returns the number of earlier ones that never ended."""
-    deaths = int(internal_kv._internal_kv_get(key, namespace=_NAMESPACE) or 0)
-    internal_kv._internal_kv_put(key, str(deaths + 1), namespace=_NAMESPACE)
+    earlier = internal_kv._internal_kv_get(key, namespace=_namespace())
+    deaths = json.loads(earlier)[0] if earlier else 0
+    internal_kv._internal_kv_put(key, json.dumps([deaths + 1, what]), namespace=_namespace())
     return deaths
 
 
-def surviving_crashes(stage: Stage, items: list[Item], token: str) -> list[Item]:
-    batch_key = f"{token}/{stage.name}/{items[0].record.position}/"
-    deaths = _begin(batch_key)
-    done = [_alone(stage, item, batch_key) for item in items] if deaths else stage(items)
-    internal_kv._internal_kv_del(batch_key, del_by_prefix=bool(deaths), namespace=_NAMESPACE)
+def surviving_crashes(
+    name: str,
+    work: Callable[[list[Item]], T],
+    give_up: Callable[[list[Item]], T],
+    items: list[Item],
+    token: str,
+) -> list[T]:
+    """`work` on the batch, or on each of its images; `give_up` gets an image that kills workers, as failed."""
+    batch_key = f"{token}/{name}/{items[0].record.position}/"
+
+    def alone(item: Item) -> T:
+        key, path = f"{batch_key}{item.record.position}", item.record.path
+        if _begin(key, f"{name} is on {path}") >= DEATHS:
+            return give_up(
+                [item.failed(f"{path}: its {name} worker died {DEATHS} times: a crash, or no memory")]
+            )
+        done = work([item])
+        internal_kv._internal_kv_del(key, namespace=_namespace())
+        return done
+
+    deaths = _begin(batch_key, f"{name} is on the batch that starts with {items[0].record.path}")
+    done = [alone(item) for item in items] if deaths else [work(items)]
+    internal_kv._internal_kv_del(batch_key, del_by_prefix=bool(deaths), namespace=_namespace())
     return done
 
 
-def _alone(stage: Stage, item: Item, batch_key: str) -> Item:
-    key = f"{batch_key}{item.record.position}"
-    if _begin(key) >= DEATHS:
-        return item.failed(
-            f"{item.record.path}: its {stage.name} worker died {DEATHS} times: a crash, or no memory"
-        )
-    [done] = stage([item])
-    internal_kv._internal_kv_del(key, namespace=_NAMESPACE)
-    return done
+def in_hand() -> list[str]:
+    """What this job's workers have begun and not ended."""
+    keys = internal_kv._internal_kv_list("", namespace=_namespace())
+    notes = (internal_kv._internal_kv_get(key, namespace=_namespace()) for key in keys)
+    return sorted(json.loads(note)[1] for note in notes if note)

@@ -11,11 +11,13 @@ from typing import Any
 import pyarrow as pa
 import ray.data
 from ray.data import ActorPoolStrategy, DataContext, Dataset, TaskPoolStrategy
+from ray.data.exceptions import ExecutionTimeoutError
 
 from lsegment.datasets.index import Record
-from lsegment.distributed.crashes import surviving_crashes
+from lsegment.distributed.crashes import in_hand, surviving_crashes
 from lsegment.distributed.resources import Pool
 from lsegment.distributed.session import silence_ray
+from lsegment.errors import RunError
 from lsegment.pipeline.recipe import ResourceSettings
 from lsegment.pipeline.stage import Item, Stage
 from lsegment.storage import files
@@ -56,14 +58,13 @@ def listed(items: Iterable[Item], claim: Claim, batch_size: int) -> Dataset:
 
     def read(batch: pa.Table) -> Iterator[pa.Table]:
         claim.check()
-        for number in batch["id"].to_pylist():
+        for number in range(batch["files"][0].as_py()):
             lines = read_table(files.join(folder, f"{number}.parquet"))["line"].to_pylist()
             yield _pack(Item(Record(*fields), stamp) for stamp, *fields in map(json.loads, lines))
 
-    numbers = ray.data.range(count, override_num_blocks=count)
-    items_read = numbers.map_batches(
-        read, batch_format="pyarrow", num_cpus=0, compute=TaskPoolStrategy(size=1)
-    )
+    # One task streams the whole list. Ray fuses the repartition into it only if it has no `compute` of its own;
+    # apart, that task would want a whole CPU, as would `ray.data.range`, and the pools may never leave one free.
+    items_read = ray.data.from_items([{"files": count}]).map_batches(read, batch_format="pyarrow", num_cpus=0)
     return items_read.repartition(target_num_rows_per_block=batch_size)
 
 
@@ -81,7 +82,8 @@ class StageActor:
         self.stage, self.token = stage, token
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return _pack(surviving_crashes(self.stage, _unpack(batch), self.token))
+        parts = surviving_crashes(self.stage.name, self.stage, self.stage, _unpack(batch), self.token)
+        return _pack(itertools.chain.from_iterable(parts))
 
 
 def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim) -> Dataset:
@@ -115,5 +117,13 @@ def as_tables(dataset: Dataset, work: Callable[[list[Item]], pa.Table]) -> Datas
 
 def arriving(dataset: Dataset) -> Iterator[Any]:
     """Run the graph, and yield its objects on the driver as they are made."""
-    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield from _unpack(batch)
+    try:
+        for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            yield from _unpack(batch)
+    except ExecutionTimeoutError:
+        free = ray.available_resources()
+        cause = "; ".join(in_hand()[:3]) or (
+            f"no worker could start, with {free.get('CPU', 0):g} CPUs and {free.get('GPU', 0):g} GPUs free"
+        )
+        seconds = dataset.context.execution_no_progress_timeout_s
+        raise RunError(f"stalled for {seconds:g} s (resources.stall_seconds): {cause}") from None

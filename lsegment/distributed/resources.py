@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lsegment.devices import DeviceChoice
 from lsegment.distributed.session import joins_a_cluster
-from lsegment.errors import InputError, RunError
+from lsegment.errors import InputError, RunError, describe
 from lsegment.pipeline.recipe import ResourceSettings
 from lsegment.storage import files
 from lsegment.storage.claim import Claim
@@ -104,6 +104,8 @@ def lay_out(
         size = asked or min(slots if networks else math.ceil(cores / 4 / threads), slots, batches)
         grows = cluster.can_grow and not asked
         gpus = 0.5 if networks and device == "cuda" else 0
+        if slots > cores:  # More GPUs than cores.
+            cpus = math.floor(100 * min(cpus, 1) * cores / slots / threads) / 100
         return Pool(
             size,
             max(min(batches, MOST_WORKERS), size) if grows else size,
@@ -164,8 +166,8 @@ def settle_device(choice: DeviceChoice, wait_seconds: float, watcher: Watcher) -
 
 
 def require_shared(claim: Claim) -> None:
-    """Every node must see the output folder that the driver sees."""
-    if files.is_remote(claim.folder) or not joins_a_cluster():
+    """Every node must see the output that the driver sees. One that joins later checks before it writes."""
+    if not joins_a_cluster():
         return
     sees = ray.remote(num_cpus=0)(Claim.is_held)
     here = ray.get_runtime_context().get_node_id()
@@ -177,7 +179,14 @@ def require_shared(claim: Claim) -> None:
         if node["Alive"] and node["NodeID"] != here
     }
     for name, probe in probes.items():
-        if not ray.get(probe):
-            raise InputError(
-                f"{claim.folder}: node {name} does not share this disk; use a shared disk or an s3:// URL"
+        try:
+            problem = None if ray.get(probe) else "does not see it"
+        except ray.exceptions.RayTaskError as error:
+            problem = f"cannot read it ({describe(error.cause)})"
+        if problem:
+            advice = (
+                "give every node the same AWS settings"
+                if files.is_remote(claim.folder)
+                else "use a disk that the nodes share, or an s3:// URL"
             )
+            raise InputError(f"{claim.folder}: node {name} {problem}; {advice}")

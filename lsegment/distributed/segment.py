@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 
 from ray.data import Dataset
 
 from lsegment.distributed import graph
+from lsegment.distributed.crashes import surviving_crashes
 from lsegment.distributed.resources import (
     Cluster,
     Layout,
@@ -18,7 +21,7 @@ from lsegment.distributed.session import ray_session
 from lsegment.pipeline.job import Runner, SegmentJob
 from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stage import Item, Stage
-from lsegment.pipeline.write import Write
+from lsegment.pipeline.write import Rows, Write
 from lsegment.storage.claim import Claim
 from lsegment.watcher import Watcher
 
@@ -62,8 +65,12 @@ def on_ray(job: SegmentJob, claim: Claim, watcher: Watcher) -> Iterator[Runner]:
             claim,
             watcher,
         )
-        yield lambda items: graph.arriving(
-            graph.in_tasks(
-                through_pools(items, job.detect, job.select, layout, claim), Write(plan, claim), layout.tasks
-            )
-        )
+        write = Write(plan, claim)
+        # An image that kills its writers is recorded without its truth, which may be what kills them.
+        guarded = partial(surviving_crashes, "write", write, partial(write, score=False), token=claim.token)
+
+        def run(items: Iterable[Item]) -> Iterator[Rows]:
+            selected = through_pools(items, job.detect, job.select, layout, claim)
+            return chain.from_iterable(graph.arriving(graph.in_tasks(selected, guarded, layout.tasks)))
+
+        yield run

@@ -2,10 +2,14 @@
 
 import logging
 import os
+import signal
+import socket
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
@@ -23,7 +27,7 @@ def ray_session() -> Iterator[None]:
     """Ray's own logs stay in its session folder. A Ray that the caller started is used, and left running."""
     ours = not ray.is_initialized()
     if ours:
-        with _without_stderr():
+        with _without_stderr(), _keeping_sigterm():
             _start()
     try:
         yield
@@ -51,10 +55,35 @@ def _without_stderr() -> Iterator[None]:
         os.close(kept)
 
 
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray's own handler prints a native stack trace, and replaces the caller's."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
+
+
+def _require_reachable(address: str) -> None:
+    """Ray would try a dead address for many minutes, and say nothing."""
+    if "://" in address:
+        raise InputError(
+            "RAY_ADDRESS is a URL: give the head's HOST:PORT, or send the job with `ray job submit`"
+        )
+    address = ray._private.utils.read_ray_address() or "" if address == "auto" else address
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.port:
+            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"RAY_ADDRESS: no Ray cluster answers at {address}: {describe(error)}") from error
+
+
 def _start() -> None:
     warnings.filterwarnings("ignore", module=r"ray\b")
     quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     if joins_a_cluster():
+        _require_reachable(os.environ["RAY_ADDRESS"])
         try:
             ray.init(**quiet)
         except ConnectionError as error:

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ray.train
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.data import Dataset
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Queue
 
 from lsegment.distributed.graph import use_threads
+from lsegment.distributed.loopback import LoopbackConfig
 from lsegment.distributed.resources import require_possible
-from lsegment.distributed.session import silence_ray
+from lsegment.distributed.session import joins_a_cluster, silence_ray
+from lsegment.storage import files, s3
 from lsegment.storage.workspace import CHECKPOINTS, Workspace
 from lsegment.team import Team
 from lsegment.watcher import Watcher
@@ -49,6 +52,21 @@ class RayTeam(Team):
             torch.distributed.broadcast_object_list(values)
         return values[0]
 
+    def total(self, value: float) -> float:
+        import torch.distributed
+
+        values = [value] * self.size
+        if self.size > 1:
+            torch.distributed.all_gather_object(values, value)
+        return sum(values)
+
+    def align(self, module: Any) -> None:
+        import torch.distributed
+
+        if self.size > 1:
+            for buffer in module.buffers():
+                torch.distributed.broadcast(buffer, 0)
+
     def tell(self, progress: str) -> None:
         if self.rank == 0:
             self._progress.put(progress)
@@ -80,6 +98,21 @@ class RayTeam(Team):
         return ray.train.get_dataset_shard(name)
 
 
+class _Trainer(TorchTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's handler would end an interrupted training with exit status 0."""
+
+
+def ray_storage(folder: str) -> dict[str, Any]:
+    """For a `RunConfig`. Given a URL, Ray would reach S3 through pyarrow, which reads other settings."""
+    if not files.is_remote(folder):
+        return {"storage_path": folder}
+    return {
+        "storage_path": folder.removeprefix("s3://"),
+        "storage_filesystem": PyFileSystem(FSSpecHandler(s3.filesystem())),
+    }
+
+
 def train_on_ray(
     loop: Callable[[RayTeam], None],
     workspace: Workspace,
@@ -91,9 +124,8 @@ def train_on_ray(
     whole: Mapping[str, Dataset] | None = None,
 ) -> None:
     """Run `loop` on each worker. `split` datasets are dealt out in equal shares; each worker sees `whole` ones."""
-    node_cpus = min(
-        node["Resources"]["CPU"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
-    )
+    sizes = [node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"]]
+    node_cpus = min(filter(None, sizes), default=1)
     share = max(int(min(ray.cluster_resources().get("CPU", 1) / workers, node_cpus, 16)), 1)
     cpus = max(share // 2, 0.25) if share > 1 else 0.25  # The rest is left for Ray Data.
     require_possible(workers * cpus, workers * (device == "cuda"), f"{workers} training workers")
@@ -107,15 +139,18 @@ def train_on_ray(
         while (line := progress.get()) is not None:
             watcher.progress(line)
 
-    trainer = TorchTrainer(
+    backend, meeting = "nccl" if device == "cuda" else "gloo", tempfile.TemporaryDirectory()
+    trainer = _Trainer(
         on_worker,
-        torch_config=TorchConfig(backend="nccl" if device == "cuda" else "gloo"),
+        torch_config=TorchConfig(backend)
+        if joins_a_cluster()
+        else LoopbackConfig(backend, folder=meeting.name),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers, use_gpu=device == "cuda", resources_per_worker={"CPU": cpus}
         ),
         run_config=ray.train.RunConfig(
             name=CHECKPOINTS,
-            storage_path=workspace.path,
+            **ray_storage(workspace.path),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
         ),
@@ -126,7 +161,8 @@ def train_on_ray(
     relaying = threading.Thread(target=relay, daemon=True)
     relaying.start()
     try:
-        trainer.fit()
+        with meeting:
+            trainer.fit()
     finally:
         progress.put(None)
         relaying.join(10)

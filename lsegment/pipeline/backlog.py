@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from lsegment.datasets.base import Dataset
 from lsegment.datasets.index import Index, Record
+from lsegment.errors import InputError
 from lsegment.pipeline.plan import Plan
 from lsegment.pipeline.stage import Item
 from lsegment.storage import files
 from lsegment.storage.runs import RunFolder
+from lsegment.storage.scratch import Scratch
 
 NEW, CHANGED, GONE = "not in the run", "changed since they were segmented", "no longer in the source"
 FAILED, LOST = "failed before", "lost their PNG"
@@ -33,9 +35,9 @@ class Backlog:
     index: Index
     limit: int | None
     total: int = 0
-    done: dict[str, str] = field(default_factory=dict)
+    done: Scratch = field(default_factory=Scratch)
     """The PNG of each image whose row stands, by id as text."""
-    stamps: dict[int, str] = field(default_factory=dict)
+    stamps: Scratch = field(default_factory=Scratch)
     """The input stamp of each image to do, by position."""
     reasons: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
@@ -45,9 +47,12 @@ class Backlog:
         """With no `run` to go on from, everything is to do."""
         backlog, stamps = cls(index, limit), files.Stamps()
         columns = ["image_id", "input_stamp", "png", "file_name"]
-        rows = {str(row.pop("image_id")): tuple(row.values()) for row in run.rows(columns)} if run else {}
+        rows = Scratch()
+        rows.update((str(row.pop("image_id")), [*row.values()]) for row in (run.rows(columns) if run else ()))
         for record in index.records(limit):
             backlog.total += 1
+            if "://" in record.file_name and "?" in record.file_name:  # It may be signed: it is not echoed.
+                raise InputError(f"{plan.dataset.path}: image {backlog.total} has a URL for its file_name")
             stamp = _stamp(record, plan.input_files(record), stamps)
             earlier_stamp, png, _ = rows.pop(str(record.image_id), (None, None, None))
             if earlier_stamp is None or run is None:
@@ -76,8 +81,8 @@ class Backlog:
 
     def items(self) -> Iterator[Item]:
         for record in self.index.records(self.limit):
-            if record.position in self.stamps:
-                yield Item(record, self.stamps[record.position])
+            if stamp := self.stamps.get(record.position):
+                yield Item(record, stamp)
 
     def explain(self, *reasons: str) -> list[str]:
         return [

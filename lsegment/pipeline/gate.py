@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from lsegment.errors import InputError
+from lsegment.errors import InputError, RunError
 from lsegment.settings import Settings, Share
 from lsegment.storage import files
-from lsegment.storage.latest import read_pointer, run_or_pointer
+from lsegment.storage.latest import move_pointer, pointers_to, read_pointer, require_placeable, run_or_pointer
 from lsegment.storage.runs import RunFolder
 
 COVERAGE = 0.95
@@ -35,8 +35,8 @@ class GateSettings(Settings):
 def baseline_of(settings: GateSettings, output: RunFolder) -> tuple[str, dict[str, Any]] | None:
     """The path and manifest of the run to check against, if there is one."""
     latest = files.absolute(settings.latest) if settings.latest else None
-    if latest and (latest + "/").startswith(output.path + "/"):
-        raise InputError(f"gate.latest: {latest} is inside the run; put it beside the runs")
+    if latest:
+        require_placeable(latest, output)
     published = read_pointer(latest) if latest else None
     if settings.against and files.absolute(settings.against) != latest:
         baseline = run_or_pointer(settings.against)
@@ -46,7 +46,26 @@ def baseline_of(settings: GateSettings, output: RunFolder) -> tuple[str, dict[st
         baseline = RunFolder(published)
     else:
         return None
-    return baseline.path, baseline.complete_manifest()
+    return None if baseline == output else (baseline.path, baseline.complete_manifest())
+
+
+def pass_gate(run: RunFolder, settings: GateSettings) -> list[str]:
+    """Check a complete run, and move `latest` to it, or raise `RunError`. Returns what was done, in lines."""
+    manifest, lines = run.complete_manifest(), []
+    latest = files.absolute(settings.latest) if settings.latest else None
+    published = read_pointer(latest) if latest else None
+    if published not in (None, run.path) and latest in pointers_to(run):
+        return [f"{latest} has moved on from this run to {published}, and stays there."]
+    if baseline := baseline_of(settings, run):
+        if found := objections(manifest, baseline[1], settings):
+            raise RunError(f"the gate against {baseline[0]} failed: {'; '.join(found[:8])}")
+        lines.append(f"Passed the gate against {baseline[0]}.")
+    if not latest:
+        return lines
+    if published and (other := RunFolder(published).manifest()) and other["started"] > manifest["started"]:
+        return [*lines, f"{latest} names a run that started later, {published}, and stays there."]
+    move_pointer(latest, run)
+    return [*lines, f"{latest} names this run."]
 
 
 def objections(run: dict[str, Any], baseline: dict[str, Any], settings: GateSettings) -> list[str]:

@@ -1,6 +1,7 @@
 """One `segment` call: what it may do to its folder, and the order in which it does it."""
 
 import importlib.metadata
+import os
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -8,12 +9,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from lsegment import __version__
-from lsegment.errors import InputError
+from lsegment.errors import InputError, RunError
 from lsegment.pipeline import backlog as reasons
 from lsegment.pipeline.backlog import Backlog
 from lsegment.pipeline.detect import Detect
 from lsegment.pipeline.finish import finish
-from lsegment.pipeline.gate import baseline_of
+from lsegment.pipeline.gate import baseline_of, pass_gate
 from lsegment.pipeline.ledger import Ledger, allowed_failures
 from lsegment.pipeline.plan import make_plan, open_source
 from lsegment.pipeline.recipe import Recipe
@@ -22,7 +23,7 @@ from lsegment.pipeline.stage import Item
 from lsegment.pipeline.write import Rows, Write
 from lsegment.storage import files
 from lsegment.storage.claim import Claim, claimed, refuse_if_claimed
-from lsegment.storage.latest import read_pointer
+from lsegment.storage.latest import pointers_to, read_pointer
 from lsegment.storage.runs import WORK, RunFolder, require_lasting
 from lsegment.storage.schemas import candidates_schema
 from lsegment.watcher import Watcher
@@ -49,7 +50,7 @@ class SegmentJob:
         require_lasting(self.folder.path)
         self.earlier = self.folder.manifest()
         refuse_if_claimed(self.folder.path)
-        self.baseline = baseline_of(recipe.gate, self.folder)
+        baseline_of(recipe.gate, self.folder)
         dataset, self.index = open_source(source, recipe, skip=[output])
         self.plan = plan = make_plan(dataset, self.index, recipe)
         self._refuse_input_inside_output()
@@ -64,8 +65,9 @@ class SegmentJob:
             "stuff": plan.stuff and plan.stuff.fingerprint,
         }
         self.call = self._describe_call()
-        self.differences = _differences(self.earlier["call"], self.call) if self.earlier else []
-        self.resumes = self.earlier is not None and not self.differences
+        earlier_call = self.earlier and self.earlier["call"]
+        self.differences = _differences(earlier_call, self.call) if earlier_call else []
+        self.resumes = bool(earlier_call) and not self.differences
         self.backlog = Backlog.of(plan, self.index, limit, self.folder if self.resumes else None)
         self._refuse_change(overwrite)
 
@@ -84,9 +86,11 @@ class SegmentJob:
         }
 
     def _refuse_input_inside_output(self) -> None:
-        plan, inside = self.plan, self.folder.path + "/"
-        for path in (plan.dataset.path, plan.detections, plan.stuff and plan.stuff.labels, plan.cache.folder):
-            if path and (path + "/").startswith(inside):
+        plan, inside = self.plan, _real(self.folder.path) + "/"
+        images = plan.recipe.dataset.images and files.absolute(plan.recipe.dataset.images)
+        labels = plan.stuff and plan.stuff.labels
+        for path in (plan.dataset.path, images, plan.detections, labels, plan.cache.folder):
+            if path and (_real(path) + "/").startswith(inside):
                 raise InputError(f"{path} is inside the output {self.folder.path}; choose another output")
 
     def _refuse_change(self, overwrite: bool) -> None:
@@ -110,10 +114,12 @@ class SegmentJob:
 
     @property
     def is_published(self) -> bool:
-        pointers = {self.plan.recipe.gate.latest, self.earlier and self.earlier["latest"]}
-        return self.was_complete and any(
-            read_pointer(files.absolute(p)) == self.folder.path for p in pointers if p
-        )
+        if not self.was_complete:
+            return False
+        assert self.earlier
+        pointers = {self.plan.recipe.gate.latest, self.earlier["latest"], *pointers_to(self.folder)}
+        named = (read_pointer(files.absolute(pointer)) for pointer in pointers if pointer)
+        return _real(self.folder.path) in map(_real, filter(None, named))
 
     @property
     def is_done(self) -> bool:
@@ -142,12 +148,20 @@ class SegmentJob:
             self.folder.write_manifest(manifest | totals | {"status": "complete", "finished": _now()})
         return self.folder.complete_manifest()
 
+    def judge(self) -> list[str]:
+        """Hold the complete run to `max_failed` and the gate, and move `latest`, or raise `RunError`."""
+        recipe, counts = self.plan.recipe, self.folder.complete_manifest()["counts"]
+        if counts["failed"] > (allowed := allowed_failures(counts["images"], recipe.max_failed)):
+            raise RunError(f"{counts['failed']:,} images failed, and max_failed allows {allowed:,}")
+        return pass_gate(self.folder, recipe.gate)
+
     def _begin(self) -> dict[str, Any]:
         recipe = self.plan.recipe
         packages = ("ray", "torch", "torchvision", "transformers", "numpy", "pyarrow")
         manifest = {
             "status": "running",
-            "started": _now(),
+            "started": self.earlier["started"] if self.earlier and self.resumes else _now(),
+            "attempt": self.earlier.get("attempt", 1) + 1 if self.earlier else 1,
             "source": self.plan.dataset.path,
             "detector": self.plan.detector_name,
             "recipe": recipe.model_dump(mode="json"),
@@ -187,11 +201,15 @@ class SegmentJob:
         ledger.commit()
 
 
-def _differences(earlier: dict[str, Any] | None, call: dict[str, Any]) -> list[str]:
-    if earlier and earlier["selector.name"] != call["selector.name"]:
+def _differences(earlier: dict[str, Any], call: dict[str, Any]) -> list[str]:
+    if earlier["selector.name"] != call["selector.name"]:
         return ["the selector"]
-    return [key for key in call if (earlier or {}).get(key, ...) != call[key]]
+    return [key for key in call if earlier.get(key, ...) != call[key]]
+
+
+def _real(path: str) -> str:
+    return path if files.is_remote(path) else os.path.realpath(path)
 
 
 def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(UTC).isoformat(timespec="milliseconds")

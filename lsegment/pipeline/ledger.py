@@ -25,14 +25,16 @@ class Ledger:
         self.run = RunFolder(claim.folder)
         self.part = self.run.next_part()
         self.pending: list[Rows] = []
+        self.pending_images = 0
         self.committed_at = time.monotonic()
         self.failed = 0
         self.recent: deque[str | None] = deque(maxlen=RECENT)
 
     def add(self, rows: Rows) -> None:
         self.pending.append(rows)
+        self.pending_images += len(rows.images)
         overdue = time.monotonic() - self.committed_at >= self.commit_seconds
-        if overdue or sum(len(rows.images) for rows in self.pending) >= PART_IMAGES:
+        if overdue or self.pending_images >= PART_IMAGES:
             self.commit()
         errors = rows.images["error"].to_pylist()
         self.failed += len(errors) - errors.count(None)
@@ -52,5 +54,5 @@ class Ledger:
             candidates = [rows.candidates for rows in self.pending if rows.candidates]
             images = pa.concat_tables(rows.images for rows in self.pending)
             self.run.commit(self.part, images, pa.concat_tables(candidates) if candidates else None)
-            self.part, self.pending = self.part + 1, []
+            self.part, self.pending, self.pending_images = self.part + 1, [], 0
         self.committed_at = time.monotonic()

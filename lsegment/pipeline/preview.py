@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from lsegment.pipeline.detect import Detect, Uncached
 from lsegment.pipeline.job import SegmentJob
@@ -29,7 +30,8 @@ def preview(job: SegmentJob) -> list[str]:
     if job.differences:
         lines.append(f"The run that is there would be deleted: {job.differences[0]} differs.")
     lines += [f"  {reason}" for reason in backlog.explain() if job.resumes]
-    detect = Detect(job.plan, keep_data=False, cache_only=True)
+    cache = replace(job.plan.cache, counts_use=False)
+    detect = Detect(replace(job.plan, cache=cache), keep_data=False, cache_only=True)
 
     def first_work(item: Item) -> tuple[str, str | None]:
         try:
@@ -38,7 +40,7 @@ def preview(job: SegmentJob) -> list[str]:
             return str(needed), None
         if item.error:
             return "unreadable", item.error
-        uncached = job.selector.runs_networks and not job.plan.cache.get("evidence", job.select.key(item))
+        uncached = job.selector.runs_networks and not cache.get("evidence", job.select.key(item))
         return "evidence" if uncached else "nothing", None
 
     stride = max(math.ceil(len(backlog) / SAMPLE), 1)

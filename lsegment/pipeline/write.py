@@ -1,7 +1,8 @@
 """The last stage: write each PNG, score it, and make the rows that the driver commits."""
 
+import errno
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from lsegment.storage.runs import RunFolder
 from lsegment.storage.schemas import candidates_schema, images_schema
 from lsegment.structures import Panoptic
 
+_UNUSABLE_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ)
 _DECISION_NAMES = np.array([decision.name.lower() for decision in Decision])
 
 
@@ -36,15 +38,16 @@ def segment_ids(count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Write:
-    """A failure to write is not an image's own, and stops the run."""
+    """A failure to write stops the run, unless the fault is in the image's name."""
 
     plan: Plan
     claim: Claim
 
-    def __call__(self, items: list[Item]) -> Rows:
+    def __call__(self, items: list[Item], score: bool = True) -> Rows:
         self.claim.check()
+        items = [self._save(item) for item in items]
         images = pa.Table.from_pylist(
-            [self._write(item) for item in items], images_schema(self.plan.string_ids)
+            [self._row(item, score) for item in items], images_schema(self.plan.string_ids)
         )
         done = [item for item in items if item.error is None]
         return Rows(images, self._candidates(done) if done else None)
@@ -52,7 +55,20 @@ class Write:
     def _image_id(self, item: Item) -> int | str:
         return str(item.record.image_id) if self.plan.string_ids else item.record.image_id
 
-    def _write(self, item: Item) -> dict[str, Any]:
+    def _save(self, item: Item) -> Item:
+        if item.panoptic is None:
+            return item
+        started = time.perf_counter()
+        png = encode_panoptic_png(item.panoptic.to_map(segment_ids(len(item.panoptic))))
+        try:
+            files.write_bytes(RunFolder(self.claim.folder).file("panoptic", item.record.png_name), png)
+        except OSError as error:
+            if error.errno not in _UNUSABLE_NAME:
+                raise
+            return item.failed(f"{item.record.path}: its PNG cannot have that name: {error.strerror}")
+        return replace(item, seconds={**item.seconds, "write": time.perf_counter() - started})
+
+    def _row(self, item: Item, score: bool) -> dict[str, Any]:
         started = time.perf_counter()
         height, width = item.size or (item.record.height, item.record.width)
         row: dict[str, Any] = {
@@ -69,9 +85,6 @@ class Write:
         }
         if item.panoptic is not None:
             ids, png = segment_ids(len(item.panoptic)), files.join("panoptic", item.record.png_name)
-            files.write_bytes(
-                RunFolder(self.claim.folder).file(png), encode_panoptic_png(item.panoptic.to_map(ids))
-            )
             row |= {
                 "png": png,
                 "candidates": len(item.payload.decisions),
@@ -81,9 +94,9 @@ class Write:
                     _segment(item.panoptic, k, segment_id) for k, segment_id in enumerate(ids.tolist())
                 ],
             }
-        if self.plan.dataset.has_truth:
+        if score and self.plan.dataset.has_truth:
             row |= self._score(item)
-        return row | {"write_seconds": time.perf_counter() - started}
+        return row | {"write_seconds": item.seconds.get("write", 0) + time.perf_counter() - started}
 
     def _score(self, item: Item) -> dict[str, Any]:
         """A failed image predicts nothing, so its true segments count as misses."""

@@ -22,6 +22,8 @@ from lsegment.errors import InputError, RunError
 from lsegment.storage import files
 
 CLAIMS = ".claims"
+_ENDED: set[str] = set()
+"""This process's past claims. One that could not be released, in an outage, must not lock it out."""
 
 
 def _process_space() -> str:
@@ -52,12 +54,12 @@ def _newest(folder: str) -> tuple[int, dict[str, Any] | None]:
     )
     try:
         return number, files.read_json(files.join(folder, CLAIMS, str(number))) if number else None
-    except InputError:  # Released this instant, or emptied by a power cut.
+    except InputError:  # Released, or emptied by a power cut.
         return number, None
 
 
 def _is_live(holder: dict[str, Any] | None) -> bool:
-    if holder is None or time.time() > holder["until"]:
+    if holder is None or time.time() > holder["until"] or holder["token"] in _ENDED:
         return False
     if holder["space"] != _process_space():
         return True
@@ -91,7 +93,7 @@ class Claim:
         if not self.is_held():
             raise RunError(
                 f"{self.folder}: this run's claim is gone, so it stops: another run took the folder over, "
-                f"or {socket.gethostname()} does not share that disk"
+                f"or {socket.gethostname()} does not see the same disk or bucket"
             )
 
 
@@ -105,8 +107,12 @@ def claimed(folder: str, lease_seconds: float) -> Iterator[Claim]:
 
     number = refuse_if_claimed(folder) + 1
     path = files.join(folder, CLAIMS, str(number))
-    if not files.create(path, renewal()):
-        raise InputError(f"{folder}: another run claimed it just now")
+    try:
+        if not files.create(path, renewal()):
+            raise InputError(f"{folder}: another run claimed it just now")
+    except BaseException:
+        _ENDED.add(claim.token)
+        raise
     done = threading.Event()
 
     def renew() -> None:
@@ -122,7 +128,11 @@ def claimed(folder: str, lease_seconds: float) -> Iterator[Claim]:
         yield claim
     finally:
         done.set()
+        _ENDED.add(claim.token)
         renewer.join(5)
         with contextlib.suppress(Exception):  # An unreleased claim lapses.
-            if claim.is_held():
+            if claim.is_held() and number == 1:
                 files.remove(files.join(folder, CLAIMS))
+            elif claim.is_held():
+                # The number stays, so that a paused forerunner can never again hold the highest.
+                files.write_bytes(path, b"")

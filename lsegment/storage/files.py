@@ -1,36 +1,40 @@
 """Local paths and `s3://` URLs behind the same few functions. Every write replaces its file whole."""
 
 import codecs
-import functools
 import hashlib
+import io
+import itertools
 import json
 import os
 import posixpath
 import shutil
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-import fsspec
 import rapidjson
 
 from lsegment.errors import InputError
+from lsegment.storage import s3
+from lsegment.storage.scratch import Scratch
 
 PARTIAL_PREFIX = ".partial-"
+S3_BLOCK = 16 * 2**20
 
 
 def is_remote(path: str) -> bool:
-    return "://" in path
+    return path.startswith("s3://")
 
 
 def absolute(path: str) -> str:
     """The form in which a path is stored and sent to workers."""
-    if not is_remote(path):
+    if "://" not in path:
         return os.path.normpath(Path(path).expanduser().absolute())
-    if not path.startswith("s3://") or "@" in path.split("/")[2] or "?" in path:
+    if not is_remote(path) or not path.split("/")[2] or "@" in path.split("/")[2] or "?" in path:
         # The URL is not echoed: it may hold a signature or a password.
         raise InputError(
             "a URL must be a plain s3://bucket/key; give credentials through the usual AWS settings"
@@ -42,26 +46,19 @@ def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
 
 
-def filesystem(path: str) -> fsspec.AbstractFileSystem:
-    if is_remote(path):
-        # Other processes write these buckets, so a remembered listing would be stale.
-        return fsspec.filesystem("s3", use_listings_cache=False)
-    return fsspec.filesystem("file")
-
-
 def exists(path: str) -> bool:
-    return bool(filesystem(path).exists(path))
+    return s3.is_object(path) or s3.is_folder(path) if is_remote(path) else os.path.exists(path)  # noqa: PTH110
 
 
 def is_folder(path: str) -> bool:
-    return bool(filesystem(path).isdir(path))
+    return s3.is_folder(path) if is_remote(path) else os.path.isdir(path)  # noqa: PTH112
 
 
 def entries_in(folder: str) -> dict[str, bool]:
     """The names directly inside a folder, sorted, each with whether it is a folder. Empty if it is absent."""
     try:
         if is_remote(folder):
-            found = [(name, info["type"] == "directory") for name, info in _list_objects(folder).items()]
+            found = [(name, info is None) for name, info in s3.listing(folder)]
         else:
             with os.scandir(folder or "/") as entries:
                 found = [(entry.name, entry.is_dir()) for entry in entries]
@@ -70,12 +67,6 @@ def entries_in(folder: str) -> dict[str, bool]:
     except (NotADirectoryError, PermissionError) as error:
         raise InputError(f"{folder}: {error.strerror or error}") from error
     return dict(sorted(found))
-
-
-def _list_objects(folder: str) -> dict[str, dict[str, Any]]:
-    own = folder.removeprefix("s3://")
-    listed = filesystem(folder).ls(folder, detail=True)
-    return {posixpath.basename(i["name"].rstrip("/")): i for i in listed if i["name"].rstrip("/") != own}
 
 
 def names_in(folder: str) -> list[str]:
@@ -97,11 +88,14 @@ class Stamps:
     """Cheap marks that change when a file does: size and time, or the ETag from one listing per folder."""
 
     def __init__(self) -> None:
-        self._folder = functools.lru_cache(maxsize=64)(self._etags)
+        self._listed, self._etags = Scratch(), Scratch()
 
     def of(self, path: str) -> str | None:
         if is_remote(path):
-            return self._folder(posixpath.dirname(path)).get(posixpath.basename(path))
+            if (folder := posixpath.dirname(path)) not in self._listed:
+                self._etags.update((join(folder, name), i["ETag"]) for name, i in s3.listing(folder) if i)
+                self._listed[folder] = True
+            return self._etags.get(path)
         try:
             status = Path(path).stat()
         except (OSError, ValueError):
@@ -112,13 +106,6 @@ class Stamps:
         """A power cut can leave a local file empty."""
         return not (self.of(path) or "0:").startswith("0:")
 
-    @staticmethod
-    def _etags(folder: str) -> dict[str, str | None]:
-        try:
-            return {name: info.get("ETag") for name, info in _list_objects(folder).items()}
-        except FileNotFoundError:
-            return {}
-
 
 class Found(NamedTuple):
     modified: float
@@ -127,17 +114,35 @@ class Found(NamedTuple):
 
 
 def walk(folder: str) -> Iterator[Found]:
-    """Every file below a folder."""
-    for path, info in filesystem(folder).find(folder, detail=True).items():
-        if is_remote(folder):
-            yield Found(info["LastModified"].timestamp(), info["size"], f"s3://{path}")
-        else:
-            yield Found(info["mtime"], info["size"], path)
+    """Every file below a folder, as it is met. Links are files, and are not followed."""
+    if is_remote(folder):
+        for name, info in s3.listing(folder, deep=True):
+            if info:
+                yield Found(info["LastModified"].timestamp(), info["Size"], f"{folder}/{name}")
+        return
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from walk(entry.path)
+            else:
+                with suppress(FileNotFoundError):
+                    status = entry.stat(follow_symlinks=False)
+                    yield Found(status.st_mtime, status.st_size, entry.path)
 
 
 def remove_file(path: str) -> None:
     with suppress(FileNotFoundError):
-        filesystem(path).rm_file(path)
+        if is_remote(path):
+            s3.call("delete_object", path)
+        else:
+            Path(path).unlink()
+
+
+def remove_files(paths: Iterable[str]) -> None:
+    remaining = iter(paths)
+    with ThreadPoolExecutor(10) as pool:
+        while some := list(itertools.islice(remaining, 1000)):
+            list((pool.map if is_remote(some[0]) else map)(remove_file, some))
 
 
 def remove(path: str) -> None:
@@ -145,27 +150,39 @@ def remove(path: str) -> None:
     if not is_folder(path) or Path(path).is_symlink():
         remove_file(path)
     elif is_remote(path):
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(remove_file, [found.path for found in walk(path)]))
+        remove_files(found.path for found in walk(path))
     else:
         shutil.rmtree(path)
 
 
 @contextmanager
-def reading(path: str) -> Iterator[IO[bytes]]:
+def _as_input(path: str) -> Iterator[None]:
     try:
-        stream = filesystem(path).open(path, "rb") if is_remote(path) else Path(path).open("rb")  # noqa: SIM115
+        yield
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file") from error
     except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{path}: {error.strerror or error}") from error
-    with stream:
-        yield stream
+
+
+@contextmanager
+def reading(path: str) -> Iterator[IO[bytes]]:
+    """For large files. A small one is read whole, so that it can be replaced meanwhile."""
+    with s3.plain_errors(path) if is_remote(path) else nullcontext():
+        with _as_input(path):
+            if is_remote(path):
+                size = s3.call("head_object", path)["ContentLength"]
+                small = size <= S3_BLOCK
+                stream = io.BytesIO(s3.get(path)) if small else s3.filesystem().open(path, "rb", S3_BLOCK)
+            else:
+                stream = Path(path).open("rb")  # noqa: SIM115
+        with stream:
+            yield stream
 
 
 def read_bytes(path: str) -> bytes:
-    with reading(path) as stream:
-        return stream.read()
+    with _as_input(path):
+        return s3.get(path) if is_remote(path) else Path(path).read_bytes()
 
 
 def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
@@ -186,14 +203,11 @@ def writing(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
     `durable` also survives a power cut, at the price of a disk flush.
     """
     if is_remote(path):
-        upload = filesystem(path).open(path, "wb", autocommit=False)
-        try:
-            yield upload
-            upload.close()
-        except BaseException:
-            upload.discard()
-            raise
-        upload.commit()
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool
+            spool.flush()
+            with s3.plain_errors(path):
+                s3.filesystem().put_file(spool.name, path, chunksize=S3_BLOCK, max_concurrency=2)
         return
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -205,30 +219,48 @@ def writing(path: str, durable: bool = False) -> Iterator[IO[bytes]]:
                 stream.flush()
                 os.fsync(stream.fileno())
         partial.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, path) from error
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_bytes(path: str, data: bytes, durable: bool = False) -> None:
+    if is_remote(path):
+        s3.call("put_object", path, Body=data)
+        return
     with writing(path, durable) as stream:
         stream.write(data)
 
 
-def create(path: str, data: bytes) -> bool:
-    """Write a file only if there is none. Of several who try at once, one succeeds."""
+def create(path: str, data: bytes, durable: bool = False) -> bool:
+    """Write a file only if there is none. Of several who try at once with different data, one succeeds."""
     try:
         if is_remote(path):
-            filesystem(path).pipe_file(path, data, mode="create")
-            return True
-        partial = Path(path).with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
-        write_bytes(str(partial), data)
-        try:
-            Path(path).hardlink_to(partial)
-        finally:
-            partial.unlink()
+            s3.call("put_object", path, Body=data, IfNoneMatch="*")
+        else:
+            _create_locally(Path(path), data, durable)
     except FileExistsError:
+        with suppress(InputError):
+            return read_bytes(path) == data  # An earlier attempt arrived, and only its answer was lost.
         return False
     return True
+
+
+def _create_locally(path: Path, data: bytes, durable: bool) -> None:
+    partial = path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
+    write_bytes(str(partial), data, durable)
+    try:
+        path.hardlink_to(partial)
+    except OSError as error:  # exFAT and many mounted shares have no hard links.
+        if path.exists():
+            raise FileExistsError(path) from error
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: str, value: Any) -> None:

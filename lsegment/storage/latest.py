@@ -2,7 +2,8 @@
 
 from lsegment.errors import InputError
 from lsegment.storage import files
-from lsegment.storage.runs import RunFolder
+from lsegment.storage.claim import refuse_if_claimed
+from lsegment.storage.runs import PUBLISHED, RunFolder, require_lasting
 
 
 def read_pointer(pointer: str) -> str | None:
@@ -16,10 +17,25 @@ def read_pointer(pointer: str) -> str | None:
     return files.absolute(lines[0])
 
 
+def require_placeable(pointer: str, run: RunFolder) -> None:
+    require_lasting(pointer)
+    if (pointer + "/").startswith(run.path + "/"):
+        raise InputError(f"{pointer} is inside the run; put the pointer beside the runs")
+
+
+def pointers_to(run: RunFolder) -> list[str]:
+    """Every pointer that has named the run, whether it still does or not."""
+    return list(files.read_json(run.file(PUBLISHED))) if files.exists(run.file(PUBLISHED)) else []
+
+
 def move_pointer(pointer: str, run: RunFolder) -> None:
+    require_placeable(pointer, run)
     run.complete_manifest()
     if read_pointer(pointer) != run.path:
+        refuse_if_claimed(run.path)
         files.write_bytes(pointer, f"{run.path}\n".encode(), durable=True)
+    if pointer not in (pointers := pointers_to(run)):
+        files.write_json(run.file(PUBLISHED), [*pointers, pointer])
 
 
 def run_or_pointer(path: str) -> RunFolder:

@@ -12,15 +12,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lsegment.errors import InputError
+from lsegment.errors import InputError, RunError
 from lsegment.storage import files
+from lsegment.storage.claim import CLAIMS
 from lsegment.storage.markers import RUN_MARKER
-from lsegment.storage.tables import read_table, write_table
+from lsegment.storage.scratch import Scratch
+from lsegment.storage.tables import encode_table, read_table, write_table
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 WORK = ".work"
-_RESULTS = ("panoptic.json", "pq.parquet", "images", "candidates", "panoptic", WORK)
+PUBLISHED = ".published"
+_LITTER = (CLAIMS, files.PARTIAL_PREFIX, "lost+found", ".DS_Store", ".gitkeep", ".gitignore", ".nfs", "._")
+_RESULTS = (PUBLISHED, "panoptic.json", "pq.parquet", "images", "candidates", "panoptic", WORK)
 
 
 def require_lasting(folder: str) -> None:
@@ -36,7 +40,7 @@ def require_ours_or_empty(folder: str, marker: str, what: str) -> None:
     """Refuse to write among other people's files."""
     if files.exists(folder) and not files.is_folder(folder):
         raise InputError(f"{folder}: a file, not a folder")
-    names = [name for name in files.names_in(folder) if not name.startswith(".") and name != "lost+found"]
+    names = [name for name in files.names_in(folder) if not name.startswith(_LITTER)]
     if names and not files.exists(files.join(folder, marker)):
         raise InputError(
             f"{folder}: holds other files (such as {names[0]}) and is not {what}; choose a new folder"
@@ -106,14 +110,16 @@ class RunFolder:
     def commit(self, number: int, images: pa.Table | None, candidates: pa.Table | None) -> None:
         for table, rows in (("candidates", candidates), ("images", images)):
             if rows is not None:
-                write_table(self.file(table, f"part-{number:06d}.parquet"), rows)
+                path = self.file(table, f"part-{number:06d}.parquet")
+                # Never a replacement: a run that was paused after its last look at the claim ends here.
+                if not files.create(path, encode_table(rows), durable=True):
+                    raise RunError(f"{path}: another run wrote it, so this one stops")
 
     def keep_only(self, pngs: Mapping[str, str]) -> None:
         """Keep the rows and PNGs of these images, by id as text. Whatever else a run left goes."""
-        wanted = {self.file(png) for png in pngs.values()}
-        for found in files.walk(self.file("panoptic")):
-            if found.path not in wanted:
-                files.remove_file(found.path)
+        wanted = Scratch()
+        wanted.update((self.file(png), None) for png in pngs.values())
+        files.remove_files(f.path for f in files.walk(self.file("panoptic")) if f.path not in wanted)
         for name in ("panoptic.json", "pq.parquet", WORK):
             files.remove(self.file(name))
         for folder in (self.path, self.file("images"), self.file("candidates")):

@@ -7,10 +7,14 @@ from lsegment.errors import InputError
 from lsegment.storage import files
 
 
-def write_table(path: str, table: pa.Table, durable: bool = True) -> None:
+def encode_table(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")
-    files.write_bytes(path, sink.getvalue().to_pybytes(), durable)
+    return sink.getvalue().to_pybytes()
+
+
+def write_table(path: str, table: pa.Table, durable: bool = True) -> None:
+    files.write_bytes(path, encode_table(table), durable)
 
 
 def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
