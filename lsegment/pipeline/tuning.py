@@ -1,5 +1,0 @@
-from lsegment.settings import Settings
-
-
-class TuneSettings(Settings):
-    pass

@@ -1,0 +1,1 @@
+"""`lsegment tune` without its Ray parts: settings, the split, scored cases, and the result."""

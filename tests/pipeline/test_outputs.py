@@ -1,0 +1,46 @@
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from lsegment.selection.registry import SELECTORS
+from tests.support import edit_json, load_ids, rows, segment
+
+
+@pytest.mark.parametrize("selector", SELECTORS)
+def test_the_pngs_the_json_and_the_tables_tell_one_story(selector, data, tmp_path):
+    edit_json(
+        data.results, lambda results: results.__delitem__(slice(0, 9))
+    )  # The first image has no candidate.
+    (data.images / "2.png").unlink()
+    run = tmp_path / "run"
+    manifest = segment(data, run, f"selector.name={selector}")
+    images, candidates = rows(run), rows(run, "candidates")
+    assert [row["status"] for row in images] == ["ok", "failed", "ok", "ok", "ok", "ok"]
+    assert images[1]["error"] == f"{data.images}/2.png: no such file"
+    assert len(candidates) == 4 * 9 == manifest["counts"]["candidates"]
+
+    annotations = json.loads((run / "panoptic.json").read_text())["annotations"]
+    assert [annotation["image_id"] for annotation in annotations] == [1, 3, 4, 5, 6]
+    for annotation in annotations:
+        id_map = load_ids(run / "panoptic" / annotation["file_name"])
+        assert set(np.unique(id_map)) == {each["id"] for each in annotation["segments_info"]}
+        for each in annotation["segments_info"]:
+            y, x = np.nonzero(id_map == each["id"])
+            assert (each["area"], each["bbox"]) == (len(x), [x.min(), y.min(), np.ptp(x) + 1, np.ptp(y) + 1])
+        own = [row for row in candidates if row["image_id"] == annotation["image_id"]]
+        assert all((row["decision"] == "selected") == (row["segment_id"] is not None) for row in own)
+        kept = {
+            (row["segment_id"], row["category_id"], row["visible_area"]) for row in own if row["segment_id"]
+        }
+        things = [each for each in annotation["segments_info"] if each["category_id"] != 201]
+        assert kept == {(each["id"], each["category_id"], each["area"]) for each in things}
+
+    table = {(row["floor"], row["name"]): row for row in pq.read_table(run / "pq.parquet").to_pylist()}
+    assert {floor for floor, _ in table} == {0, 100, 400, 900}
+    assert table[0, "Things"]["pq"] == manifest["pq"]["Things"]["pq"] > 0
+    counted = [entry for row in images for entry in row["pq_counts"] if entry["floor"] == 100]
+    assert [table[100, "All"][key] for key in ("tp", "fp", "fn")] == [
+        sum(e[key] for e in counted) for key in ("tp", "fp", "fn")
+    ]
