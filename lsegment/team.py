@@ -17,6 +17,13 @@ class Team:
         """The first worker's value, on every worker."""
         return value
 
+    def total(self, value: float) -> float:
+        """The sum of all workers' values, on every worker."""
+        return value
+
+    def align(self, module: Any) -> None:
+        """Give every worker the first one's buffers, such as batch norm's statistics."""
+
     def tell(self, progress: str) -> None:
         """Show a line of progress."""
 

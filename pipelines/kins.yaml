@@ -1,7 +1,7 @@
 # Street scenes, as in chapters 4 and 5 of the thesis. docs/thesis.md gives the commands, from training to tables.
 detector:
   kind: maskrcnn
-  model: models/kins-detector/maskrcnn.safetensors
+  model: models/kins-detector
   min_score: 0.1
 occlusion:
   method: network
@@ -12,6 +12,19 @@ selector:
   sigma: 0.05
   min_score: 0.1
   order: score
+detector_training:  # Section 4.7, which has no warm-up, clipping or mirroring.
+  start: maskrcnn_resnet50_fpn
+  epochs: 100
+  patience: 5
+  validation_share: 0.2
+  batch_size: 1
+  optimiser: sgd
+  learning_rate: 0.005
+  momentum: 0.9
+  weight_decay: 0.0005
+  warmup_steps: 0
+  max_gradient_norm: null
+  mirror: false
 generative:
   size: thesis
   epochs: 200

@@ -1,5 +1,6 @@
-"""torchvision's Mask R-CNN, with published weights or a user's checkpoint."""
+"""torchvision's Mask R-CNN, with published weights, a user's checkpoint, or `train detector`'s model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,11 +9,13 @@ from lsegment.detectors.base import Detector, Family
 from lsegment.detectors.settings import DetectorSettings
 from lsegment.errors import InputError
 from lsegment.storage import files
+from lsegment.storage.models import MANIFEST, ModelFolder
 
 if TYPE_CHECKING:
     from lsegment.detectors.networks.rcnn_checkpoint import Checkpoint
 
 PUBLISHED = ("maskrcnn_resnet50_fpn_v2", "maskrcnn_resnet50_fpn")
+MODEL_KIND = "detector"
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt", ".bin", ".safetensors")
 
 
@@ -21,23 +24,46 @@ def claims(name: str) -> bool:
     if name in PUBLISHED:
         return True
     path = files.absolute(name)
-    return not files.is_folder(path) and (name.lower().endswith(CHECKPOINT_SUFFIXES) or files.exists(path))
+    if files.is_folder(path):
+        return any(files.exists(files.join(path, mark)) for mark in (MANIFEST, f"train-{MODEL_KIND}.json"))
+    return name.lower().endswith(CHECKPOINT_SUFFIXES) or files.exists(path)
+
+
+def locate(name: str) -> str:
+    """A torchvision name, or the full path of a checkpoint or model folder that exists."""
+    if name in PUBLISHED:
+        return name
+    path = files.absolute(name)
+    if not files.exists(path):
+        raise InputError(
+            f"{name}: no such checkpoint file or model folder, nor one of torchvision's {', '.join(PUBLISHED)}"
+        )
+    if files.is_folder(path) and not files.exists(files.join(path, MANIFEST)):
+        raise InputError(
+            f"{name}: not a checkpoint file, nor a folder that `train {MODEL_KIND}` has finished"
+        )
+    return path
+
+
+def read_checkpoint(source: str, classes: Sequence[str] | None, backbone: str | None) -> "Checkpoint":
+    from lsegment.detectors.networks.rcnn_checkpoint import Checkpoint
+
+    if source in PUBLISHED:
+        return Checkpoint.published(source)
+    if files.is_folder(source):
+        return Checkpoint.of_folder(ModelFolder.open(source, MODEL_KIND))
+    return Checkpoint.read(source, classes, backbone)
 
 
 class MaskRcnn(Family):
     def __init__(self, settings: DetectorSettings) -> None:
         super().__init__(settings)
-        published = settings.model in PUBLISHED
-        self.source = settings.model if published else files.absolute(settings.model)
-        if not published and (files.is_folder(self.source) or not files.exists(self.source)):
-            raise InputError(
-                f"{settings.model}: no such checkpoint file, nor one of torchvision's {', '.join(PUBLISHED)}"
-            )
+        self.source = locate(settings.model)
         checkpoint = self._checkpoint()
         checkpoint.network()  # Weights that do not fit are refused here, not on a worker.
         self.name = Path(self.source).name
         self.categories = labels.things_of(self.name, dict(enumerate(checkpoint.classes, 1)), settings.things)
-        self.weights_digest = checkpoint.digest
+        self.weights_digest, self.fitted_images = checkpoint.digest, checkpoint.fitted_images
         self.identity = [
             checkpoint.digest,
             checkpoint.design.model_dump(),
@@ -53,8 +79,4 @@ class MaskRcnn(Family):
         return RcnnDetector(checkpoint.network(), self.categories, self.settings, device)
 
     def _checkpoint(self) -> "Checkpoint":
-        from lsegment.detectors.networks.rcnn_checkpoint import Checkpoint
-
-        if self.source in PUBLISHED:
-            return Checkpoint.published(self.source)
-        return Checkpoint.read(self.source, self.settings.classes, self.settings.backbone)
+        return read_checkpoint(self.source, self.settings.classes, self.settings.backbone)

@@ -16,7 +16,7 @@ class DetectorSettings(Settings):
     kind: str = "boxes-sam"
     """`boxes-sam`, `segmenter`, `maskrcnn`, or the import path `module:Class` of your own detector."""
     model: str = "facebook/detr-resnet-50"
-    """A hub name (`name@revision` pins it) or folder; for `maskrcnn`, a torchvision name or a checkpoint."""
+    """A hub name (`name@revision` pins it) or folder; for `maskrcnn`, also a torchvision name or a file."""
     min_score: Share = 0.05
     """Candidates must score above this. Keep it low: selection needs a choice."""
     max_candidates: PositiveInt = 100

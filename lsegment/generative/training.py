@@ -1,7 +1,5 @@
 """Training of the pixel models, stage by stage, on one worker of a team. It can stop after any epoch."""
 
-import copy
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lsegment.early_stopping import EarlyStopping
 from lsegment.generative.models import GenerativeModel, LatentModel, masked_log_likelihood, to_images
 from lsegment.generative.settings import SIZES, GenerativeSettings, Kind
 from lsegment.team import Team
@@ -116,10 +115,9 @@ class Training:
         )
         if "epoch" in state:
             optimiser.load_state_dict(state["optimiser"])
-        else:
-            state.update(epoch=0, best=-math.inf, stale=0)
+        stopping = EarlyStopping(state, settings.epochs, settings.patience)
 
-        while state["epoch"] < settings.epochs and state["stale"] < settings.patience:
+        while stopping.goes_on:
             # Seeded by position, so that a resumed run takes the same steps as an unbroken one.
             torch.manual_seed(hash((self.seed, state["stage"], state["epoch"], self.team.rank)))
             objective.train()
@@ -136,13 +134,16 @@ class Training:
                 (-values.mean()).backward()
                 optimiser.step()
                 total += values.detach().sum()
-            self._end_epoch(name, objective, optimiser, float(total) / len(training.labels), validation)
-        objective.load_state_dict(state["best_weights"])
+            self._end_epoch(
+                name, stopping, objective, optimiser, float(total) / len(training.labels), validation
+            )
+        stopping.restore_best(objective)
         objective.eval()
 
     def _end_epoch(
         self,
         name: str,
+        stopping: EarlyStopping,
         objective: StageObjective,
         optimiser: torch.optim.Optimizer,
         trained: float,
@@ -155,16 +156,10 @@ class Training:
             values = torch.cat([objective(*batch) for batch in validation.in_order(self.team.device)])
         due = time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds
         value, due = self.team.agree((float(values.mean()), due))
-        if value > state["best"]:
-            state.update(best=value, stale=0, best_weights=copy.deepcopy(objective.state_dict()))
-        elif "best_weights" not in state:
-            raise FloatingPointError(f"{name} diverged in its first epoch; lower the learning rate")
-        else:
-            state["stale"] += 1
-            if state["stale"] % max(self.settings.patience // 3, 1) == 0:
-                for group in optimiser.param_groups:
-                    group["lr"] /= 2
-        state["epoch"] += 1
+        stale = stopping.end_epoch(name, value, objective)
+        if stale and stale % max(self.settings.patience // 3, 1) == 0:
+            for group in optimiser.param_groups:
+                group["lr"] /= 2
         state["history"].append(
             {"stage": name, "epoch": state["epoch"], "training": trained, "validation": value}
         )

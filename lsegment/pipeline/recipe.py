@@ -14,17 +14,19 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from lsegment.datasets.base import DatasetSettings
+from lsegment.datasets.text import parse_yaml, read_yaml
 from lsegment.detectors.settings import DetectorSettings
+from lsegment.detectors.training.settings import DetectorTrainingSettings
 from lsegment.devices import DeviceChoice
 from lsegment.errors import InputError
 from lsegment.generative.settings import GenerativeSettings
 from lsegment.occlusion.base import OcclusionSettings
 from lsegment.pipeline.gate import GateSettings
 from lsegment.pipeline.stuff import StuffSettings
-from lsegment.pipeline.tuning import TuneSettings
+from lsegment.pipeline.tuning.settings import TuneSettings
 from lsegment.selection.base import SelectorSettings
 from lsegment.selection.registry import DEFAULT_SELECTOR, selector_class
 from lsegment.settings import Settings, Share
@@ -70,6 +72,7 @@ class Recipe(Settings):
     """The share of images that may fail. One always may, unless none succeeds."""
     resources: ResourceSettings = ResourceSettings()
     gate: GateSettings = GateSettings()
+    detector_training: DetectorTrainingSettings = DetectorTrainingSettings()
     generative: GenerativeSettings = GenerativeSettings()
     tune: TuneSettings = TuneSettings()
 
@@ -92,7 +95,7 @@ def load_recipe(
 ) -> Recipe:
     """The file, then `flags` (dotted keys; None is not given), then each `KEY=VALUE`."""
     path = _locate(name_or_file)
-    tree = _parse(files.read_bytes(path), path) or {}
+    tree = read_yaml(path) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{path}: a recipe is a mapping of sections, such as `selector:`")
     tree = {key: value for key, value in tree.items() if value is not None or not _is_section(key)}
@@ -104,7 +107,7 @@ def load_recipe(
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: expected KEY=VALUE")
-        changes.append((key.strip(), _parse(text, f"--set {key}")))
+        changes.append((key.strip(), parse_yaml(text, f"--set {key}")))
     changes = [
         ("selector.name" if key == "selector" and isinstance(value, str) else key, value)
         for key, value in changes
@@ -129,16 +132,6 @@ def _locate(name_or_file: str) -> str:
             f"{name_or_file}: no such recipe; give a YAML file or one of {', '.join(sorted(shipped))}"
         )
     return path
-
-
-def _parse(text: bytes | str, where: str) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark and isinstance(text, bytes) else ""
-        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(f"{where}{line}: not valid YAML: {cause}") from error
 
 
 def _is_section(key: Any) -> bool:
@@ -170,10 +163,14 @@ def _explain(error: ValidationError, tree: dict[str, Any], path: str, changed: l
     where = "" if given else f"{path}: "
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return f"{where}{cause}"
+    if first["type"] == "value_error" and isinstance(first["input"], dict):
+        return f"{where}{key}: {first['msg'].removeprefix('Value error, ')}"
     if first["type"] != "extra_forbidden":
         return f"{where}{key}: {first['msg'].removeprefix('Value error, ')}; got {first['input']!r}"
 
     name = str(tree["selector"].get("name", DEFAULT_SELECTOR))
+    if key == "selector.model":
+        return f"{where}the selector {name} takes no model"
     own = list(_keys(selector_class(name).settings_class, "selector."))
     key = given if given and given.startswith(key) else key
     known = own if key.startswith("selector.") else [*own, *_keys(Recipe)]

@@ -14,8 +14,9 @@ from torchvision.models import get_model_weights
 from torchvision.models.detection import MaskRCNN
 
 from lsegment.detectors.networks.rcnn_design import Design, build
-from lsegment.errors import InputError, describe
+from lsegment.errors import InputError, describe, malformed
 from lsegment.storage import files
+from lsegment.storage.models import MANIFEST, ModelFolder
 from lsegment.structures import BACKGROUND
 from lsegment.structures.categories import name_key
 
@@ -33,6 +34,17 @@ class Checkpoint:
     classes: tuple[str, ...]
     """The names of labels 1, 2, ..."""
     state: Mapping[str, torch.Tensor]
+    fitted_images: frozenset[str] = frozenset()
+
+    @classmethod
+    def of_folder(cls, folder: ModelFolder) -> "Checkpoint":
+        """What `train detector` wrote."""
+        with malformed(files.join(folder.path, MANIFEST)):
+            design = Design(**folder.manifest["design"])
+            classes = tuple(str(category["name"]) for category in folder.manifest["categories"])
+            digest = folder.manifest["weights"]["maskrcnn"]
+        state = {key: torch.from_numpy(array) for key, array in folder.arrays("maskrcnn").items()}
+        return cls(folder.path, digest, design, classes, state, folder.fitted_images)
 
     @classmethod
     def published(cls, name: str) -> "Checkpoint":

@@ -1,0 +1,1 @@
+"""Fine-tuning Mask R-CNN. `settings` and `examples` import no torch."""
