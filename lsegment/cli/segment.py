@@ -71,7 +71,7 @@ def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
     say(*notes)
     if counts["fitted_on"] and manifest["pq"]:
         say(
-            f"The selector's model was fitted on {counts['fitted_on']:,} of these images, so this PQ flatters it."
+            f"A model was fitted on {counts['fitted_on']:,} of these images, so this PQ flatters it."
         )
     if manifest["pq"]:
         show_pq(manifest["pq"])

@@ -11,6 +11,7 @@ from lsegment.datasets.base import Dataset
 from lsegment.datasets.images import read_panoptic_png, require_size
 from lsegment.datasets.index import Index, Record, parse_id
 from lsegment.datasets.segmentation import parse_mask
+from lsegment.datasets.values import flag, parse_categories, whole
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Mask, Panoptic, Size
@@ -36,11 +37,11 @@ class Coco(Dataset):
             if "image_id" in entry and ("segments_info" in entry or "category_id" in entry):
                 self.has_truth = True
                 self.is_panoptic |= "segments_info" in entry
-                used.update(int(part["category_id"]) for part in entry.get("segments_info", [entry]))
+                used.update(whole(part["category_id"]) for part in entry.get("segments_info", [entry]))
                 index.attach("truth", parse_id(entry["image_id"]), self.annotation(entry))
             elif "file_name" in entry and "id" in entry:
                 name = str(entry["file_name"])
-                height, width = (int(entry.get(side) or 0) or None for side in ("height", "width"))
+                height, width = (whole(entry.get(side) or 0) or None for side in ("height", "width"))
                 index.add_image(
                     parse_id(entry["id"]), name, files.join(images, name.replace("\\", "/")), height, width
                 )
@@ -62,22 +63,35 @@ class Coco(Dataset):
                 for number, entry in enumerate(document.get(section) or []):
                     if entry is not taken:
                         raise ValueError(f"entry {number} of `{section}` needs {needs}")
-            self.categories = Categories.from_coco(document.get("categories") or [])
+            self.categories = parse_categories(document.get("categories") or [])
             unlisted = sorted(i for i in used if i not in self.categories)
             if unlisted and self.needs_categories:
                 raise ValueError(f"annotations use category {unlisted[0]}, which `categories` does not list")
+        if len(index):
+            self._note_strays(index)
         if self.has_truth and not self.is_panoptic and not self.masked_annotations:
             self.has_truth = False
             self.notes.append(f"{self.path} has boxes but no masks, so PQ is not scored.")
 
+    def _note_strays(self, index: Index) -> None:
+        strays, annotated, example = index.stray_truth()
+        if strays and strays == annotated:
+            raise InputError(f"{self.path}: no annotation is for a listed image; one is for {example!r}")
+        if strays:
+            self.notes.append(
+                f"{self.path} annotates {strays:,} unlisted image{'s' * (strays > 1)} (such as {example!r})."
+            )
+
     def annotation(self, entry: dict[str, Any]) -> dict[str, Any]:
         """What `truth` needs of one annotation."""
         if "segments_info" in entry:
-            segments = [[int(s["id"]), int(s["category_id"]), _is_crowd(s)] for s in entry["segments_info"]]
+            segments = [
+                [whole(s["id"]), whole(s["category_id"]), _is_crowd(s)] for s in entry["segments_info"]
+            ]
             return {"png": str(entry["file_name"]), "segments": segments}
         mask = self.mask_of(entry)
         self.masked_annotations += bool(mask)
-        return {"category_id": int(entry["category_id"]), "crowd": _is_crowd(entry), "mask": mask}
+        return {"category_id": whole(entry["category_id"]), "crowd": _is_crowd(entry), "mask": mask}
 
     def mask_of(self, entry: dict[str, Any]) -> Any:
         if not AMODAL_MARKS.isdisjoint(entry):
@@ -120,7 +134,7 @@ class Coco(Dataset):
 
 
 def _is_crowd(entry: dict[str, Any]) -> int:
-    return int(entry.get("iscrowd") or 0)
+    return int(flag(entry.get("iscrowd")))
 
 
 def flatten_instances(

@@ -43,7 +43,7 @@ def decode_image(data: bytes, path: str) -> np.ndarray:
     with _opened(data, path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
-            values = np.asarray(image)
+            values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
             unit = 1.0 if image.mode == "F" and values.max() <= 1 else 255.0 if image.mode == "F" else 65535.0
             grey = np.clip(np.rint(values * (255 / unit)), 0, 255).astype(np.uint8)
             return np.repeat(grey[..., None], 3, axis=2)

@@ -47,6 +47,11 @@ def id_from_name(file_name: str) -> int:
     return int(files.digest(file_name), 16) % 2**53
 
 
+def _writable(part: str) -> str:
+    """Short enough for any file system, with room for what makes it unique."""
+    return part.replace("\0", "_").encode()[:200].decode(errors="ignore")
+
+
 class Index:
     """Backed by a temporary SQLite file, which goes when the process does."""
 
@@ -77,8 +82,10 @@ class Index:
 
     def _free_png_name(self, file_name: str, image_id: ImageId) -> str:
         """`a.png` for `a.jpg`; `a.jpg.png` if that is taken. No part of it climbs out of a folder."""
-        parts = [part for part in file_name.replace("\\", "/").split("/") if part.strip(".")]
-        name = PurePosixPath(*parts or ["image"])
+        parts = [_writable(part) for part in file_name.replace("\\", "/").split("/") if part.strip(".")]
+        # No folder ends like a PNG, so none can stand where one is to be written.
+        folders = [part + "_" * part.lower().endswith(".png") for part in parts[:-1]]
+        name = PurePosixPath(*folders, *parts[-1:] or ["image"])
         for choice in (str(name.with_suffix(".png")), f"{name}.png"):
             if not self._db.execute("SELECT 1 FROM images WHERE png = ?", (choice.casefold(),)).fetchone():
                 return choice
@@ -96,6 +103,16 @@ class Index:
             "SELECT entry FROM attached WHERE key = ? AND kind = ? ORDER BY rowid", (str(image_id), kind)
         )
         return "[" + ",".join(entry for (entry,) in rows) + "]"
+
+    def stray_truth(self) -> tuple[int, int, str | None]:
+        """How many annotated images are not listed, out of how many, and the id of one."""
+        strays, annotated, example = self._db.execute("""
+            SELECT count(stray), count(*), min(stray) FROM (
+                SELECT CASE WHEN key NOT IN (SELECT key FROM images) THEN key END AS stray
+                FROM attached WHERE kind = 'truth' GROUP BY key
+            )
+        """).fetchone()
+        return strays, annotated, example
 
     def __contains__(self, image_id: ImageId) -> bool:
         return self._db.execute("SELECT 1 FROM images WHERE key = ?", (str(image_id),)).fetchone() is not None

@@ -11,6 +11,7 @@ from lsegment.datasets.base import Dataset
 from lsegment.datasets.folder import list_files
 from lsegment.datasets.index import Index, Record, id_from_name, parse_id
 from lsegment.datasets.parquet_rows import RowReader, opened, values_of
+from lsegment.datasets.values import parse_categories
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories
@@ -43,7 +44,7 @@ class Parquet(Dataset):
             path = files.absolute(self.settings.categories)
             with malformed(path):
                 document = files.read_json(path, lambda entry: None if "image_id" in entry else entry)
-                self.categories = Categories.from_coco(
+                self.categories = parse_categories(
                     document if isinstance(document, list) else document["categories"]
                 )
         folder, name = posixpath.split(self.path)

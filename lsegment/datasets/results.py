@@ -9,6 +9,7 @@ import rapidjson
 
 from lsegment.datasets.index import Index, parse_id
 from lsegment.datasets.segmentation import parse_mask
+from lsegment.datasets.values import whole
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Detections, Size
@@ -26,7 +27,7 @@ def attach_results(
     def fault(entry: dict[str, Any]) -> tuple[str, Any] | None:
         if parse_id(entry["image_id"]) not in index:
             return "for images that the source does not list", entry["image_id"]
-        if int(entry["category_id"]) not in wanted:
+        if whole(entry["category_id"]) not in wanted:
             sort = "thing" if kind == "results" else "stuff"
             return f"of categories that are not among the source's {sort} categories", entry["category_id"]
         if kind == "results" and (entry["score"] is None or not math.isfinite(float(entry["score"]))):
@@ -76,7 +77,7 @@ def parse_results(results: str, size: Size, path: str) -> Detections:
             size,
             np.clip(boxes, 0, [size[1], size[0]] * 2),
             np.array([float(entry["score"]) for entry in entries]),
-            np.array([int(entry["category_id"]) for entry in entries], dtype=np.int64),
+            np.array([whole(entry["category_id"]) for entry in entries], dtype=np.int64),
             masks,
             mask_iou if len(entries) and np.isfinite(mask_iou).all() else None,
         )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from lsegment.datasets.values import whole
 from lsegment.structures import Mask, Size
 
 
@@ -13,7 +14,7 @@ def parse_mask(segmentation: Any, size: Size) -> Mask:
         return _from_polygons(segmentation, size)
     if not isinstance(segmentation, dict) or not {"size", "counts"} <= segmentation.keys():
         raise ValueError("a segmentation must be a list of polygons, or an RLE with size and counts")
-    height, width = segmentation["size"]
+    height, width = map(whole, segmentation["size"])
     if (height, width) != size:
         raise ValueError(f"a mask is {width}x{height} but the image is {size[1]}x{size[0]}")
     counts = segmentation["counts"]
@@ -21,7 +22,8 @@ def parse_mask(segmentation: Any, size: Size) -> Mask:
 
 
 def _from_polygons(polygons: list[Any], size: Size) -> Mask:
-    if polygons and not isinstance(polygons[0], list):
+    is_points = len(polygons) > 2 and all(isinstance(part, list) and len(part) == 2 for part in polygons)
+    if is_points or (polygons and not isinstance(polygons[0], list)):
         polygons = [polygons]
     points = [np.asarray(polygon, dtype=np.float64).ravel() for polygon in polygons]
     # pycocotools walks every edge pixel by pixel, however far outside the image it goes.
