@@ -52,7 +52,7 @@ def compare_runs(first: RunFolder, second: RunFolder, shown: int = 10) -> Compar
             lots[side, k % UNITS] += counts[0]
             pooled[side, k] = counts[0, categories.isthing].sum(axis=0)
 
-    bootstrap, occurs = PairedBootstrap(lots[0], lots[1]), lots.any(axis=(0, 1, 3))
+    bootstrap, occurs = PairedBootstrap(lots[0], lots[1]), lots.sum(axis=(0, 1, 3)) > 0
     classes = [
         (c.name, bootstrap.over(categories.ids == c.id)) for k, c in enumerate(categories) if occurs[k]
     ]
