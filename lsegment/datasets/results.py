@@ -30,7 +30,7 @@ def attach_results(
         if whole(entry["category_id"]) not in wanted:
             sort = "thing" if kind == "results" else "stuff"
             return f"of categories that are not among the source's {sort} categories", entry["category_id"]
-        if kind == "results" and (entry["score"] is None or not math.isfinite(float(entry["score"]))):
+        if kind == "results" and not _is_number(entry["score"]):
             return "with a score that is not a number", entry["score"]
         if entry.get("segmentation") is None:
             raise ValueError(f"result {total} has no segmentation; masks are needed, not boxes alone")
@@ -59,6 +59,13 @@ def attach_results(
     if total and left_out.total() == total:
         raise InputError(f"{path}: none of its results can be used: {'; '.join(causes)}")
     return [f"Left out of the {total:,} results in {path}: {cause}." for cause in causes]
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        return math.isfinite(float(value))
+    except (TypeError, ValueError):
+        return False
 
 
 def parse_results(results: str, size: Size, path: str) -> Detections:

@@ -26,6 +26,8 @@ def flag(value: Any) -> bool:
 
 
 def parse_categories(entries: list[dict[str, Any]]) -> Categories:
+    if nameless := [entry["id"] for entry in entries if entry.get("name") is None]:
+        raise ValueError(f"category {nameless[0]} has no name")
     return Categories.from_coco(
         {"id": whole(entry["id"]), "name": entry["name"]}
         | ({} if entry.get("isthing") is None else {"isthing": flag(entry["isthing"])})

@@ -14,6 +14,7 @@ from lsegment.datasets.folder import list_images
 from lsegment.datasets.index import Index, Record
 from lsegment.datasets.segmentation import parse_mask
 from lsegment.datasets.text import read_text, read_yaml
+from lsegment.datasets.values import parse_categories
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Mask, Panoptic, Size
@@ -55,8 +56,7 @@ class Yolo(Dataset):
     def recognises(cls, path: str) -> bool:
         if not files.is_folder(path):
             return path.lower().endswith((".yaml", ".yml"))
-        description = _description_of(path)
-        return description is not None and b"names" in files.read_bytes(description).replace(b"\0", b"")
+        return _description_of(path) is not None
 
     def scan(self, index: Index, skip: Sequence[str]) -> None:
         description = _description_of(self.path) if files.is_folder(self.path) else self.path
@@ -91,7 +91,7 @@ class Yolo(Dataset):
             sorted((int(k), v) for k, v in names.items()) if isinstance(names, dict) else enumerate(names)
         )
         first = self.settings.first_class_id or 0
-        return Categories.from_coco({"id": number + first, "name": name} for number, name in numbered)
+        return parse_categories([{"id": number + first, "name": name} for number, name in numbered])
 
     def _places(self, document: dict[str, Any]) -> list[str]:
         """The chosen split's folders of images, and text files that list images."""

@@ -1,12 +1,12 @@
 """The graph of `train detector`: Ray Data reads the images anew in each epoch, and Ray Train fits the model."""
 
-import math
 import pickle
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import ray
 from ray.data import Dataset, RandomSeedConfig, TaskPoolStrategy
 
 from lsegment.detectors.training.examples import Example
@@ -31,27 +31,23 @@ def train_detector(job: DetectorJob, watcher: Watcher) -> None:
         require_shared(claim)
         graph.configure(recipe.resources)
         watcher.say(f"Device: {device} ({workers} training worker{'s' * (workers > 1)})")
+        readers = max(min(READERS_PER_WORKER * workers, int(ray.cluster_resources().get("CPU", 0)) // 2), 1)
         # Names and annotations only: the object store never holds more pixels than are on their way.
         items = graph.listed(map(Item, job.records()), claim, IMAGES_PER_TASK).materialize()
         findings: list[Finding] = []
-        for batch in graph.arriving(graph.in_tasks(items, load.survey, READERS_PER_WORKER * workers)):
+        for batch in graph.arriving(graph.in_tasks(items, load.survey, readers)):
             findings += batch
             watcher.progress("checking images", len(findings), job.images)
         division = job.divide(findings)
 
         def part(positions: frozenset[int], shuffle: bool) -> Dataset:
-            chosen = items.map_batches(partial(_only, positions), batch_format="pyarrow", num_cpus=0)
-            chosen = chosen.materialize()
+            # These tasks reserve no CPU, so that the workers cannot starve them, and are few instead.
+            tasks = {"batch_format": "pyarrow", "num_cpus": 0, "compute": TaskPoolStrategy(size=readers)}
+            blocks = min(max(readers, len(positions) // SHUFFLED_PER_BLOCK), len(positions))
+            chosen = items.map_batches(partial(_only, positions), **tasks).repartition(blocks).materialize()
             if shuffle:
-                blocks = math.ceil(len(positions) / SHUFFLED_PER_BLOCK)
-                chosen = chosen.repartition(blocks).materialize()
                 chosen = chosen.random_shuffle(seed=RandomSeedConfig(recipe.seed), num_cpus=0)
-            return chosen.repartition(target_num_rows_per_block=IMAGES_PER_TASK).map_batches(
-                partial(_examples, load),
-                batch_format="pyarrow",
-                num_cpus=0,
-                compute=TaskPoolStrategy(size=READERS_PER_WORKER * workers),
-            )
+            return chosen.map_batches(partial(_examples, load), batch_size=IMAGES_PER_TASK, **tasks)
 
         train_on_ray(
             partial(_fit, job.fit(division, claim)),

@@ -191,7 +191,11 @@ def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = N
         encoding = json.detect_encoding(stream.read(4))
         stream.seek(0)
         try:
-            return rapidjson.load(codecs.getreader(encoding)(stream), object_hook=object_hook)
+            text, edited = (
+                codecs.getreader(encoding)(stream),
+                rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS,
+            )
+            return rapidjson.load(text, object_hook=object_hook, parse_mode=edited)
         except (rapidjson.JSONDecodeError, UnicodeError, RecursionError) as error:
             raise InputError(f"{path}: not valid JSON: {error}") from error
 

@@ -1,5 +1,6 @@
 """The classes of a dataset, a detector or a model."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ BACKGROUND = "background"
 
 
 def name_key(name: str) -> str:
-    """Names are compared without case, and with `_` and `-` as spaces."""
+    """Names are compared without case, however accents are encoded, and with `_` and `-` as spaces."""
+    name = unicodedata.normalize("NFKC", name)
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 

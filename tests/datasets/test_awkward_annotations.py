@@ -79,10 +79,11 @@ def test_unusable_results_are_counted_and_the_rest_are_used(tmp_path):
         entry(RIGHT, category_id=9),
         entry(RIGHT, score=float("nan")),
         entry(RIGHT, score=None),
+        entry(RIGHT, score="n/a"),
     ]
     manifest = run(source, tmp_path, results)
     assert manifest["pq"]["All"]["pq"] == 1 and manifest["counts"]["without_candidates"] == 1
-    for cause in ("1 for images", "1 of categories", "2 with a score"):
+    for cause in ("1 for images", "1 of categories", "3 with a score"):
         assert any(cause in note for note in manifest["notes"])
     kept, empty = rows(tmp_path / "run", "candidates")
     assert (kept["bbox"], kept["decision"], empty["decision"]) == ([0, 0, 30, 20], "selected", "discarded")
@@ -119,6 +120,14 @@ def test_recipes_from_any_editor(encoding, newline, tmp_path):
     (tmp_path / "r.yaml").write_text(text, encoding=encoding, newline=newline)
     detector = load_recipe(str(tmp_path / "r.yaml")).detector
     assert (detector.min_score, detector.rename) == (0.1, {"no": "piéton"})
+
+
+def test_json_edited_by_hand(tmp_path):
+    source = instances(tmp_path, [entry(LEFT)], [{"id": 1, "name": "pie\u0301ton"}])
+    source.write_text("// checked\n" + source.read_text()[:-1] + ",}")
+    assert opened(source)[0].categories.named("Pi\u00e9ton").id == 1
+    with pytest.raises(InputError, match="category 1 has no name"):
+        opened(instances(tmp_path, [], [{"id": 1, "name": None}]))
 
 
 def test_a_legacy_code_page_is_not_guessed(tmp_path):

@@ -70,7 +70,7 @@ def test_a_folder_as_people_keep_it(tmp_path):
     for name in [*wanted, ".hidden.png", "._a.jpg", ".cache/e.png", "__MACOSX/a.jpg", "a.depth.png"]:
         save(tmp_path / name)
     write(tmp_path / "Thumbs.db", "")
-    os.symlink(tmp_path, tmp_path / "loop")
+    (tmp_path / "loop").symlink_to(tmp_path)
     _, records = opened(tmp_path)
     assert [record.file_name for record in records] == wanted
     assert [r.png_name for r in records] == ["B.png", "a.png", "a.png.png", "été 2024/deep/c d.png"]

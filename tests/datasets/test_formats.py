@@ -182,6 +182,11 @@ def test_yolo_results_say_where_their_categories_start(tmp_path):
         things_pq(root, tmp_path, found, "dataset.first_class_id=1")
 
 
+def test_yolo_labels_are_not_ignored_for_want_of_names(tmp_path):
+    with pytest.raises(InputError, match="it needs `names`"):
+        opened(yolo(tmp_path, description=""))
+
+
 def test_stray_files_leave_a_folder_plain(tmp_path):
     save(tmp_path / "images/a.jpg")
     write(tmp_path / "data.yaml", "names: [cat]")

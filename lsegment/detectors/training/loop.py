@@ -108,7 +108,7 @@ class Training:
             self.optimiser.step()
             total, count = total + loss.item() * len(batch), count + len(batch)
             if time.monotonic() - told_at >= TELL_SECONDS:
-                team.tell(f"epoch {state['epoch'] + 1}: {count:,} images a worker, loss {total / count:.3f}")
+                team.tell(f"epoch {state['epoch'] + 1}, image {count:,}: loss {total / count:.3f}")
                 told_at = time.monotonic()
         return team.total(total) / team.total(count)
 
