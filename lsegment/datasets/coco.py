@@ -67,20 +67,9 @@ class Coco(Dataset):
             unlisted = sorted(i for i in used if i not in self.categories)
             if unlisted and self.needs_categories:
                 raise ValueError(f"annotations use category {unlisted[0]}, which `categories` does not list")
-        if len(index):
-            self._note_strays(index)
         if self.has_truth and not self.is_panoptic and not self.masked_annotations:
             self.has_truth = False
             self.notes.append(f"{self.path} has boxes but no masks, so PQ is not scored.")
-
-    def _note_strays(self, index: Index) -> None:
-        strays, annotated, example = index.stray_truth()
-        if strays and strays == annotated:
-            raise InputError(f"{self.path}: no annotation is for a listed image; one is for {example!r}")
-        if strays:
-            self.notes.append(
-                f"{self.path} annotates {strays:,} unlisted image{'s' * (strays > 1)} (such as {example!r})."
-            )
 
     def annotation(self, entry: dict[str, Any]) -> dict[str, Any]:
         """What `truth` needs of one annotation."""

@@ -40,8 +40,7 @@ def open_dataset(
             with malformed(path):
                 dataset.scan(index, skip)
             if len(index):
-                if settings.split and settings.split != dataset.split:
-                    raise InputError(f"{path}: has no split {settings.split!r}; leave dataset.split out")
+                _check(dataset, index)
                 _require_images_folder(dataset, index)
                 return dataset, index
             problem = "holds no images"
@@ -55,3 +54,16 @@ def _require_images_folder(dataset: Dataset, index: Index) -> None:
     folder, [first] = dataset.images_folder, index.records(1)
     if first.path.startswith(folder + "/") and not files.is_folder(folder):
         raise InputError(f"{folder}: no such folder of images for {dataset.path}; name it with --images")
+
+
+def _check(dataset: Dataset, index: Index) -> None:
+    """Neither a setting nor an annotation is ignored without a word."""
+    if (split := dataset.settings.split) and split != dataset.split:
+        raise InputError(f"{dataset.path}: has no split {split!r}; leave dataset.split out")
+    strays, annotated, example = index.stray_truth()
+    if strays and strays == annotated:
+        raise InputError(f"{dataset.path}: no annotation is for a listed image; one is for {example!r}")
+    if strays:
+        dataset.notes.append(
+            f"{dataset.path} annotates {strays:,} unlisted image{'s' * (strays > 1)} (such as {example!r})."
+        )

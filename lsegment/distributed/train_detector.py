@@ -39,6 +39,8 @@ def train_detector(job: DetectorJob, watcher: Watcher) -> None:
             findings += batch
             watcher.progress("checking images", len(findings), job.images)
         division = job.divide(findings)
+        for note in division.about["notes"]:
+            watcher.say(note)
 
         def part(positions: frozenset[int], shuffle: bool) -> Dataset:
             # These tasks reserve no CPU, so that the workers cannot starve them, and are few instead.

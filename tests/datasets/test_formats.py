@@ -1,6 +1,8 @@
 """KINS, Cityscapes, KITTI and YOLO: what is recognised, and the truth that is read."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from lsegment.errors import InputError
@@ -195,3 +197,26 @@ def test_stray_files_leave_a_folder_plain(tmp_path):
     assert [record.file_name for record in records] == ["images/a.jpg"] and not dataset.has_truth
     with pytest.raises(InputError, match="has no split 'val'"):
         opened(tmp_path, split="val")
+
+
+def test_every_format_reads_the_same_from_s3(bucket, cityscapes):
+    root = cityscapes.parent
+    kins(root / "kins", "instances_val.json")
+    yolo(root / "yolo", "names: [cat, dog]\npath: /elsewhere\nval: ../valid/images", "valid/images")
+    image = save(root / "kitti/image_2/0.png")
+    save(root / "kitti/instance/0.png", street_labels([26 * 256 + 1] * 6))
+    (root / "table").mkdir()
+    pq.write_table(pa.table({"jpg": [image.read_bytes()] * 3}), root / "table/0.parquet", row_group_size=2)
+    url = bucket.upload(root, "data")
+
+    def content(source):
+        dataset, records = opened(source)
+        return type(dataset), [
+            (r.image_id, r.file_name, dataset.image_bytes(r), dataset.has_truth and segments(dataset, r))
+            for r in records
+        ]
+
+    sources = ["city", "kins/instances_val.json", "yolo", "kitti", "table"]
+    remote = [content(f"{url}/{source}") for source in sources]
+    assert remote == [content(root / source) for source in sources]
+    assert [kind.__name__ for kind, _ in remote] == ["Cityscapes", "Kins", "Yolo", "Kitti", "Parquet"]

@@ -1,10 +1,12 @@
 """`train detector`, on a very small network."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torchvision.models import get_model, get_model_weights
 
 from lsegment.detectors.networks.rcnn_checkpoint import Checkpoint
 from lsegment.detectors.plan import DetectorSettings, settings_for
@@ -73,6 +75,25 @@ def test_fine_tuning_leaves_batch_statistics_and_first_layers(trained, data, tmp
     same = {key for key in old if np.array_equal(old[key], new[key])}
     assert {key for key in old if "running_" in key or "body.layer1" in key} <= same
     assert "rpn.head.cls_logits.weight" not in same and model.fitted_images < tuned.fitted_images
+
+
+def test_the_kins_recipe_starts_from_torchvisions_cached_weights(data, tmp_path, monkeypatch):
+    """Random weights of the stock model stand in for the download."""
+    torch.manual_seed(0)
+    stock = get_model("maskrcnn_resnet50_fpn", weights_backbone=None).state_dict()
+    stock |= {key: value * 0.1 for key, value in stock.items() if key.endswith("bn3.weight")}
+    cached = tmp_path / "hub/checkpoints" / Path(get_model_weights("maskrcnn_resnet50_fpn").COCO_V1.url).name
+    cached.parent.mkdir(parents=True)
+    torch.save(stock, cached)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    small = [f"detector_training.{change}" for change in ("epochs=1", "short_side=48", "regions_per_image=8")]
+    model = DetectorJob(str(data.truth), str(tmp_path / "model"), load_recipe("kins", small), limit=2).run()
+    tuned = Checkpoint.of_folder(model)
+    assert tuned.classes == ("person", "car", "dog") and tuned.design.frozen_eps == 0
+    for layer, frozen in (("layer1", True), ("layer4", False)):
+        key = f"backbone.body.{layer}.0.conv1.weight"
+        assert torch.equal(tuned.state[key], stock[key]) == frozen
+        assert torch.allclose(tuned.state[key], stock[key], atol=0.01)
 
 
 class Interrupted(Team):

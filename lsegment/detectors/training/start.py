@@ -38,7 +38,7 @@ class Start:
         checkpoint = None if self.is_new else self._checkpoint()
         # v1's ResNet-50 has frozen batch norms, which only trained weights can fill.
         version = "v2" if self.source == "scratch" and not settings.backbone else "v1"
-        design = checkpoint.design if checkpoint else Design(version=version)  # type: ignore[arg-type]
+        design = checkpoint.design if checkpoint else Design(version=version)
         asked = settings.model_dump(include=set(Design.model_fields), exclude_none=True)
         asked.setdefault("long_side", max(design.long_side, settings.short_side or 0))
         self.design = design.model_copy(update=asked)
