@@ -28,6 +28,7 @@ from lsegment.pipeline.gate import GateSettings
 from lsegment.pipeline.stuff import StuffSettings
 from lsegment.pipeline.tuning.settings import TuneSettings
 from lsegment.selection.base import SelectorSettings
+from lsegment.selection.posterior.settings import SelectorTrainingSettings
 from lsegment.selection.registry import DEFAULT_SELECTOR, selector_class
 from lsegment.settings import Settings, Share
 from lsegment.storage import files
@@ -74,6 +75,7 @@ class Recipe(Settings):
     gate: GateSettings = GateSettings()
     detector_training: DetectorTrainingSettings = DetectorTrainingSettings()
     generative: GenerativeSettings = GenerativeSettings()
+    selector_training: SelectorTrainingSettings = SelectorTrainingSettings()
     tune: TuneSettings = TuneSettings()
 
     @field_validator("selector", mode="before")
