@@ -70,8 +70,6 @@ def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
         say(*(f"  {error}" for error in manifest["first_truth_errors"]))
     say(*notes)
     if counts["fitted_on"] and manifest["pq"]:
-        say(
-            f"A model was fitted on {counts['fitted_on']:,} of these images, so this PQ flatters it."
-        )
+        say(f"A model was fitted on {counts['fitted_on']:,} of these images, so this PQ flatters it.")
     if manifest["pq"]:
         show_pq(manifest["pq"])
