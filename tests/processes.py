@@ -18,7 +18,7 @@ MACHINE_ADDRESS = "10.77.0.1"
 _NAMESPACES = {"net": 0x40000000, "uts": 0x04000000}
 
 
-def wait_for(condition, process=None, seconds=180):
+def wait_for(condition, process=None, seconds=120):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -43,7 +43,7 @@ def _pack(objects: Iterable[Any]) -> pa.Table:
     )
 
 
-def _unpack(batch: pa.Table) -> list[Any]:
+def unpack(batch: pa.Table) -> list[Any]:
     return [pickle.loads(data) for data in batch["object"].to_pylist()]
 
 
@@ -58,14 +58,20 @@ def listed(items: Iterable[Item], claim: Claim, batch_size: int) -> Dataset:
 
     def read(batch: pa.Table) -> Iterator[pa.Table]:
         claim.check()
-        for number in range(batch["files"][0].as_py()):
+        for number in batch["id"].to_pylist():
             lines = read_table(files.join(folder, f"{number}.parquet"))["line"].to_pylist()
             yield _pack(Item(Record(*fields), stamp) for stamp, *fields in map(json.loads, lines))
 
-    # One task streams the whole list. Ray fuses the repartition into it only if it has no `compute` of its own;
-    # apart, that task would want a whole CPU, as would `ray.data.range`, and the pools may never leave one free.
-    items_read = ray.data.from_items([{"files": count}]).map_batches(read, batch_format="pyarrow", num_cpus=0)
-    return items_read.repartition(target_num_rows_per_block=batch_size)
+    # The tasks of `ray.data.range` and of `repartition` each want a whole CPU, which the pools may never leave
+    # free. The second has no argument for that, so it is set on the operator.
+    numbers = ray.data.from_items([{"id": k} for k in range(count)], override_num_blocks=count)
+    items_read = numbers.map_batches(
+        read, batch_format="pyarrow", num_cpus=0, compute=TaskPoolStrategy(size=1)
+    )
+    batches = items_read.repartition(target_num_rows_per_block=batch_size)
+    batches._logical_plan.dag.ray_remote_args["num_cpus"] = 0
+    object.__setattr__(batches._logical_plan.dag, "compute", TaskPoolStrategy(size=1))
+    return batches
 
 
 def use_threads(threads: int) -> None:
@@ -82,7 +88,7 @@ class StageActor:
         self.stage, self.token = stage, token
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        parts = surviving_crashes(self.stage.name, self.stage, self.stage, _unpack(batch), self.token)
+        parts = surviving_crashes(self.stage.name, self.stage, self.stage, unpack(batch), self.token)
         return _pack(itertools.chain.from_iterable(parts))
 
 
@@ -103,7 +109,7 @@ def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim) -> Dataset
 def in_tasks(dataset: Dataset, work: Callable[[list[Item]], Any], at_once: int) -> Dataset:
     """`work` makes one object of each batch."""
     return dataset.map_batches(
-        lambda batch: _pack([work(_unpack(batch))]),
+        lambda batch: _pack([work(unpack(batch))]),
         batch_format="pyarrow",
         num_cpus=0,
         compute=TaskPoolStrategy(size=at_once),
@@ -112,14 +118,14 @@ def in_tasks(dataset: Dataset, work: Callable[[list[Item]], Any], at_once: int) 
 
 def as_tables(dataset: Dataset, work: Callable[[list[Item]], pa.Table]) -> Dataset:
     """Plain columns from each batch, for Ray Train to read. No pool runs beside these tasks."""
-    return dataset.map_batches(lambda batch: work(_unpack(batch)), batch_format="pyarrow", num_cpus=1)
+    return dataset.map_batches(lambda batch: work(unpack(batch)), batch_format="pyarrow", num_cpus=1)
 
 
 def arriving(dataset: Dataset) -> Iterator[Any]:
     """Run the graph, and yield its objects on the driver as they are made."""
     try:
         for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            yield from _unpack(batch)
+            yield from unpack(batch)
     except ExecutionTimeoutError:
         free = ray.available_resources()
         cause = "; ".join(in_hand()[:3]) or (

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 
 from lsegment.errors import InputError, RunError, describe
 
@@ -74,7 +74,9 @@ def _require_reachable(address: str) -> None:
     try:
         parts = urlsplit(f"//{address}")
         if parts.port:
-            socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+            socket.create_connection(
+                (services.resolve_ip_for_localhost(parts.hostname), parts.port), 10
+            ).close()
     except (OSError, ValueError) as error:
         raise InputError(f"RAY_ADDRESS: no Ray cluster answers at {address}: {describe(error)}") from error
 

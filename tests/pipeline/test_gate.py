@@ -123,7 +123,7 @@ def test_without_truth_the_gate_goes_by_counts(tmp_path):
     assert run("other photos", seed=1) == [f"Passed the gate against {tmp_path}/baseline."]
     with pytest.raises(RunError, match="the number of images went from 60 to 30"):
         run("half", limit=30)
-    with pytest.raises(RunError, match="images with no candidate rose from 0.0% to 20.0%"):
+    with pytest.raises(RunError, match=r"images with no candidate rose from 0\.0% to 20\.0%"):
         run("truncated", lambda results: results.__delitem__(slice(len(results) * 4 // 5, None)))
     with pytest.raises(RunError, match="dog has 0 segments"):
         run(
