@@ -5,7 +5,16 @@ from collections.abc import Sequence
 
 import typer
 
-from lsegment.cli import compare, evaluate, housekeeping, segment, train_detector, train_generative, tune
+from lsegment.cli import (
+    compare,
+    evaluate,
+    housekeeping,
+    segment,
+    train_detector,
+    train_generative,
+    train_selector,
+    tune,
+)
 from lsegment.cli.console import say
 from lsegment.errors import InputError, RunError, describe
 
@@ -21,6 +30,7 @@ train = typer.Typer(help="Train a model on labelled images, with Ray Train.", **
 app.command()(segment.segment)
 app.add_typer(train, name="train")
 train.command()(train_generative.generative)
+train.command()(train_selector.selector)
 train.command()(train_detector.detector)
 app.command()(tune.tune)
 app.command()(evaluate.evaluate)

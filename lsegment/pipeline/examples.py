@@ -1,20 +1,55 @@
 """From detected, labelled images to the examples that `posterior` is fitted on."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lsegment.datasets.images import decode_image
-from lsegment.pipeline.plan import Plan
+from lsegment.datasets.index import Index
+from lsegment.occlusion.base import OcclusionSettings
+from lsegment.pipeline.backlog import input_digest
+from lsegment.pipeline.plan import Plan, make_plan, open_source, require_truth
+from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stage import Item, Stage
+from lsegment.pipeline.stuff import StuffSettings
 from lsegment.selection.posterior.example import Example
 from lsegment.selection.posterior.settings import resolve_backbone
 from lsegment.storage import files
 
 if TYPE_CHECKING:
     from lsegment.generative.backbone import Backbone
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A source to fit on."""
+
+    plan: Plan
+    index: Index
+    limit: int | None
+    seen: bool
+    """Whether the detector was trained on it."""
+
+    @classmethod
+    def open(cls, source: str, recipe: Recipe, limit: int | None, seen: bool) -> "Labelled":
+        dataset, index = open_source(source, recipe)
+        require_truth(dataset, "training")
+        # The selector is fitted on neither stuff nor depth.
+        plain = recipe.model_copy(update={"stuff": StuffSettings(), "occlusion": OcclusionSettings()})
+        return cls(make_plan(dataset, index, plain), index, limit, seen)
+
+    @property
+    def count(self) -> int:
+        return min(len(self.index), self.limit or len(self.index))
+
+    @property
+    def identity(self) -> list[Any]:
+        """All about it that decides the fit."""
+        plan = self.plan
+        detector = plan.detector and plan.detector.fingerprint
+        return [input_digest(plan.dataset, self.index, self.limit), plan.categories.to_coco(), detector]
 
 
 class MakeExamples(Stage):

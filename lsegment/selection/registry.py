@@ -8,6 +8,7 @@ from lsegment.settings import import_class
 
 DEFAULT_SELECTOR = "heuristic"
 SELECTORS = {
+    "posterior": "lsegment.selection.posterior.selector:Posterior",
     "heuristic": "lsegment.selection.heuristic:Heuristic",
     "mpps": "lsegment.selection.thesis:Mpps",
     "dsam": "lsegment.selection.thesis:Dsam",
