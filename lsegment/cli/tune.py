@@ -50,7 +50,7 @@ def _summarise(summary: dict[str, Any]) -> None:
     if summary["groups"] < sum(images.values()):
         say(f"The file names form {summary['groups']:,} groups, and no group is in both parts.")
     if images["fitted"]:
-        say(f"{images['fitted']:,} images were left out: the model was fitted on them, or on their group.")
+        say(f"{images['fitted']:,} images were left out: a model was fitted on them, or on their group.")
     say(*summary["notes"])
     rows = (
         [each, *(points(result[key]) for key in ("tune_pq", "report_pq", "untuned_report_pq"))]

@@ -141,9 +141,7 @@ class SegmentJob:
             files.remove(self.folder.file(WORK))
             if not self.folder.parts("candidates"):
                 self.folder.commit(0, None, candidates_schema(self.plan.string_ids).empty_table())
-            fitted = self.selector.fitted_images
-            if self.plan.detector:
-                fitted |= self.plan.detector.family.fitted_images
+            fitted = self.plan.fitted_images(self.selector)
             totals = finish(self.folder, self.index, self.limit, self.plan.categories, fitted)
             claim.check()
             self.folder.write_manifest(manifest | totals | {"status": "complete", "finished": _now()})

@@ -51,6 +51,10 @@ class Plan:
         settings = self.recipe.selector
         return selector_class(settings.name)(settings, self.categories.things, self.recipe.seed)
 
+    def fitted_images(self, selector: Selector[Any]) -> frozenset[str]:
+        """Digests of the images that the selector's or the detector's model is known to have been fitted on."""
+        return selector.fitted_images.union(self.detector.family.fitted_images if self.detector else ())
+
     def truth(self, record: Record, size: Size | None) -> Panoptic:
         """In the run's categories."""
         truth = self.dataset.truth(record, size)

@@ -34,7 +34,7 @@ def split(groups: Sequence[str], fitted: Sequence[bool], settings: TuneSettings,
     seen = {group for group, was_fitted in zip(groups, fitted, strict=True) if was_fitted}
     sizes = Counter(group for group in groups if group not in seen)
     if len(sizes) < 2:
-        cause = f"the selector's model was fitted on {sum(fitted):,} of the {len(groups):,} images"
+        cause = f"the selector or the detector was fitted on {sum(fitted):,} of the {len(groups):,} images"
         raise InputError(
             "nothing is left to report on: "
             + (f"{cause}; tune on others" if seen else "the images are all one group; see tune.group")

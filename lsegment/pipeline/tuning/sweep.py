@@ -65,7 +65,7 @@ class Sweep:
         if len(errors) > len(self.cases):
             raise InputError(skipped_note(errors)[0])
         self.groups = group_names([case.file_name for case in self.cases], self.recipe.tune.group)
-        fitted = self.selector.fitted_images
+        fitted = self.plan.fitted_images(self.selector)
         self.parts = split(
             self.groups, [case.digest in fitted for case in self.cases], self.recipe.tune, self.recipe.seed
         )
