@@ -10,11 +10,11 @@ import time
 from dataclasses import dataclass
 
 import ray
-from ray._private.state import state
 from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lsegment.devices import DeviceChoice
+from lsegment.distributed.autoscaler import possible_resources
 from lsegment.distributed.session import joins_a_cluster
 from lsegment.errors import InputError, RunError, describe
 from lsegment.pipeline.recipe import ResourceSettings
@@ -129,7 +129,7 @@ def _power_of_two(at_most: float) -> int:
 
 def _ceiling() -> dict[str, float]:
     """The most that the cluster has, or that its autoscaler could bring up."""
-    now, possible = ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}
+    now, possible = ray.cluster_resources(), possible_resources() if joins_a_cluster() else {}
     return {name: max(now.get(name, 0), possible.get(name, 0)) for name in ("CPU", "GPU")}
 
 

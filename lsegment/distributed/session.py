@@ -83,6 +83,8 @@ def _require_reachable(address: str) -> None:
 
 def _start() -> None:
     warnings.filterwarnings("ignore", module=r"ray\b")
+    # Whatever `log_to_driver` says, Ray prints pages about each dead worker. They are in its logs too.
+    ray._private.worker.print_to_stdstream = lambda *lines, **options: None
     quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
     if joins_a_cluster():
         _require_reachable(os.environ["RAY_ADDRESS"])

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import ray.train
-from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.data import Dataset
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Queue
@@ -16,7 +15,7 @@ from lsegment.distributed.graph import use_threads
 from lsegment.distributed.loopback import LoopbackConfig
 from lsegment.distributed.resources import require_possible
 from lsegment.distributed.session import joins_a_cluster, silence_ray
-from lsegment.storage import files, s3
+from lsegment.distributed.storage import ray_storage
 from lsegment.storage.workspace import CHECKPOINTS, Workspace
 from lsegment.team import Team
 from lsegment.watcher import Watcher
@@ -101,16 +100,6 @@ class RayTeam(Team):
 class _Trainer(TorchTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's handler would end an interrupted training with exit status 0."""
-
-
-def ray_storage(folder: str) -> dict[str, Any]:
-    """For a `RunConfig`. Given a URL, Ray would reach S3 through pyarrow, which reads other settings."""
-    if not files.is_remote(folder):
-        return {"storage_path": folder}
-    return {
-        "storage_path": folder.removeprefix("s3://"),
-        "storage_filesystem": PyFileSystem(FSSpecHandler(s3.filesystem())),
-    }
 
 
 def train_on_ray(

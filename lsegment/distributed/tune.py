@@ -13,6 +13,7 @@ from ray.tune.search import Searcher
 from lsegment.distributed import graph
 from lsegment.distributed.segment import prepare, through_pools
 from lsegment.distributed.session import ray_session, silence_ray
+from lsegment.distributed.storage import ray_storage
 from lsegment.errors import RunError
 from lsegment.evaluation.pq import mean_pq
 from lsegment.pipeline.detect import Detect
@@ -139,7 +140,7 @@ def _search(sweep: Sweep, cases: list[Case], trials: list[Trial], claim: Claim, 
         ),
         run_config=tune.RunConfig(
             name="ray",
-            storage_path=sweep.workspace.file(CHECKPOINTS),
+            **ray_storage(sweep.workspace.file(CHECKPOINTS)),
             verbose=0,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(max_failures=2),

@@ -11,6 +11,9 @@ from tests.processes import Started, free_port, wait_for
 from tests.support import ROOT, job_for, lsegment, results_of
 from tests.toys import Control, flags
 
+# Named as an external provider: as `fake_multinode`, it needs a file of defaults that Ray's wheel lacks.
+FAKE = "ray.autoscaler._private.fake_multi_node.node_provider"
+
 
 def test_cluster_yaml_is_valid_and_opens_nothing_to_the_world():
     from ray.autoscaler._private.util import prepare_config, validate_config
@@ -34,22 +37,27 @@ def test_gpu_workers_scaled_to_zero_are_asked_for_and_not_replaced_by_the_head(d
         "min_workers": 0,
         "max_workers": 1,
     }
+    port, control = free_port(), Control(data)
     config = {
         "cluster_name": "test",
         "max_workers": 1,
-        "provider": {"type": "fake_multinode", "head_node_id": HEAD}
+        "provider": {"type": "external", "module": f"{FAKE}.FakeMultiNodeProvider", "head_node_id": HEAD}
         | dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
-        | {"launch_multiple": True},
+        | {"launch_multiple": True, "gcs_address": f"127.0.0.1:{port}"},
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
             "gpu": gpu | {"node_config": {}},
         },
-        "auth": {},
-        "file_mounts": {},
+        "idle_timeout_minutes": 5,
+        "upscaling_speed": 1.0,
+        "cluster_synced_files": [],
+        "file_mounts_sync_continuously": False,
+        **{key: {} for key in ("auth", "docker", "file_mounts")},
+        **{f"{key}_commands": [] for key in ("initialization", "setup", "head_setup", "worker_setup")},
+        **{f"{key}_start_ray_commands": [] for key in ("head", "worker")},
     }
     (tmp_path / "cluster.json").write_text(json.dumps(config))
-    port, control = free_port(), Control(data)
     start = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}"]
     start += [
         "--num-cpus=1",
@@ -64,10 +72,16 @@ def test_gpu_workers_scaled_to_zero_are_asked_for_and_not_replaced_by_the_head(d
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "made-up"}
     with Started(start, tmp_path / "head.log", env | token) as head:
         wait_for(lambda: "Ray runtime started" in head.output(), head)
-        call = ["segment", data.truth, "--output", tmp_path / "run", *flags(*control.settings)]
+        call = [
+            "segment",
+            data.truth,
+            "--output",
+            tmp_path / "run",
+            *flags(*control.settings, "resources.gpu_wait_seconds=90"),
+        ]
         done = lsegment(*call, env=token | {"RAY_ADDRESS": f"127.0.0.1:{port}"})
     assert done.returncode == 0, done.stderr + head.output()
-    assert "Waiting up to 1200 s for a GPU worker" in done.stderr and "Device: cuda" in done.stderr
+    assert "Waiting up to 90 s for a GPU worker" in done.stderr and "Device: cuda" in done.stderr
     assert {(call["device"], call["node"] == HEAD) for call in control.calls()} == {("cuda", False)}
     job_for(data.truth, tmp_path / "here", *control.settings).run()
     assert results_of(tmp_path / "run") == results_of(tmp_path / "here")

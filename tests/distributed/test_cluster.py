@@ -121,7 +121,7 @@ def test_the_pool_grows_and_outlives_a_killed_actor_a_killed_node_and_an_image_t
             wait_for(lambda: node.node_id in nodes(control), run)
             os.kill(first["pid"], signal.SIGKILL)
         control.release(*everything)
-        assert "23 ok, 1 failed" in run.ends_with(0)
+        assert "23 ok, 1 failed" in run.ends_with(0) and "raylet" not in run.output()
     [failed] = [row for row in rows(tmp_path / "run") if row["error"]]
     assert failed["image_id"] == 20 and "its detect worker died 2 times" in failed["error"]
     (control.folder / f"crash-{control.tags[20]}").unlink()
