@@ -26,7 +26,8 @@ from lsegment.storage.runs import WORK
 from lsegment.storage.tables import read_table, write_table
 
 LIST_ITEMS = 512
-"""Images in each file of the work list."""
+"""Images in each file of the work list, or fewer once their annotations and results reach `LIST_BYTES`."""
+LIST_BYTES = 2**22
 
 
 def configure(settings: ResourceSettings) -> None:
@@ -47,12 +48,23 @@ def unpack(batch: pa.Table) -> list[Any]:
     return [pickle.loads(data) for data in batch["object"].to_pylist()]
 
 
+def _next_lines(items: Iterator[Item], batch_size: int) -> list[str]:
+    """Whole batches, for one file of the work list."""
+    lines: list[str] = []
+    size = 0
+    while (
+        len(lines) < LIST_ITEMS and size < LIST_BYTES and (batch := list(itertools.islice(items, batch_size)))
+    ):
+        lines += [json.dumps([item.stamp, *vars(item.record).values()]) for item in batch]
+        size += sum(map(len, lines[-len(batch) :]))
+    return lines
+
+
 def listed(items: Iterable[Item], claim: Claim, batch_size: int) -> Dataset:
     """The items, by way of files under the output, so that neither driver nor object store holds them all."""
     folder, remaining = files.join(claim.folder, WORK), iter(items)
-    per_file, count = max(LIST_ITEMS // batch_size, 1) * batch_size, 0
-    while chunk := list(itertools.islice(remaining, per_file)):
-        lines = [json.dumps([item.stamp, *vars(item.record).values()]) for item in chunk]
+    count = 0
+    while lines := _next_lines(remaining, batch_size):
         write_table(files.join(folder, f"{count}.parquet"), pa.table({"line": lines}), durable=False)
         count += 1
 
@@ -92,11 +104,12 @@ class StageActor:
         return _pack(itertools.chain.from_iterable(parts))
 
 
-def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim) -> Dataset:
+def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim, batch_size: int) -> Dataset:
     smallest = pool.size if pool.max_size == pool.size else 1
     return dataset.map_batches(
         StageActor,
         fn_constructor_args=(stage, pool, claim.token),
+        batch_size=batch_size if pool.gpus else None,  # A block is a batch, but on a GPU Ray wants it said.
         batch_format="pyarrow",
         compute=ActorPoolStrategy(
             min_size=smallest, initial_size=pool.size, max_size=pool.max_size, max_tasks_in_flight_per_actor=2

@@ -49,8 +49,9 @@ def prepare(
 def through_pools(
     items: Iterable[Item], detect: Stage, select: Stage, layout: Layout, claim: Claim
 ) -> Dataset:
-    detected = graph.in_pool(graph.listed(items, claim, layout.batch_size), detect, layout.detect, claim)
-    return graph.in_pool(detected, select, layout.select, claim)
+    size = layout.batch_size
+    detected = graph.in_pool(graph.listed(items, claim, size), detect, layout.detect, claim, size)
+    return graph.in_pool(detected, select, layout.select, claim, size)
 
 
 @contextmanager

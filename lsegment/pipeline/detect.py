@@ -56,6 +56,7 @@ class Detect(Stage):
         return [
             replace(
                 item,
+                record=replace(item.record, results="[]", stuff="[]"),  # Parsed: they need travel no further.
                 size=photo.size,
                 digest=photo.digest,
                 data=photo.data if self.keep_data else None,
