@@ -162,6 +162,8 @@ def main_table(study: Study) -> np.ndarray:
             *study.calibration(cases)
         )
     )
+    strange = sum(not c.judged["posterior"].evidence.arrays["familiar_image"].all() for c in cases)
+    print(f"Unfamiliar images: {strange} of {len(cases)}")
     selector, started = study.selector, time.process_time()
     doubts = np.array(
         [

@@ -89,6 +89,8 @@ class FeatureModel(nn.Module):
     counts: Tensor
     centre: Tensor
     axes: Tensor
+    novelty_limit: Tensor
+    """Set by whoever has held-out images to measure it on."""
 
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
@@ -97,6 +99,12 @@ class FeatureModel(nn.Module):
         self.register_buffer("counts", torch.zeros(classes))
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("axes", torch.zeros(channels, min(WHITENED, channels)))
+        self.register_buffer("novelty_limit", torch.tensor(torch.inf))
+
+    def novelty(self, features: Tensor) -> float:
+        """How much of an image's mean feature lies off the principal axes of the images fitted on."""
+        mean = features.flatten(0, -2).float().mean(0) - self.centre
+        return float(mean.square().sum() - (mean @ F.normalize(self.axes, dim=0)).square().sum())
 
     def directions(self, features: Tensor) -> Tensor:
         """Whitened unit vectors, in which patches of one image are compared without regard to class."""

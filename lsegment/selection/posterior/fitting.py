@@ -40,6 +40,8 @@ DISGUISED_SHARE, PERFECTED_SHARE = 0.3, 0.2
 DISGUISES = 4
 """Of each image that the scorer learns from. Together they weigh as much as the image itself."""
 WEIGHT_PENALTY = 2e-3
+NOVELTY_MARGIN = 1.25
+"""An image is unfamiliar at this many times the novelty that 99% of held-out training images stay under."""
 
 
 class Fitting:
@@ -119,6 +121,8 @@ class Fitting:
             self._held_out |= dict.fromkeys(
                 left_out, FeatureModel(self.channels, len(self.categories)).fit(rest)
             )
+        novelties = [m.novelty(torch.tensor(self.examples[k].features)) for k, m in self._held_out.items()]
+        self.model.features.novelty_limit.fill_(NOVELTY_MARGIN * float(np.quantile(novelties, 0.99)) + 1)
 
     def _images(self, purpose: str) -> Iterator[tuple[Example, Truth, ImageLikelihoods | None]]:
         for k, (example, truth) in enumerate(zip(self.examples, self.truths, strict=True)):

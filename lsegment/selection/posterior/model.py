@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from scipy.special import expit, logit
 from torch import nn
 
 from lsegment.generative.feature_model import FeatureModel
@@ -15,6 +16,11 @@ from lsegment.selection.posterior.refiner import Refined, Refiner, refine
 from lsegment.selection.posterior.scorer import Scorer
 from lsegment.selection.posterior.terms import GROUPS, Measured, terms_of
 from lsegment.structures import Cells, Detections
+
+SIZE_PRIOR = -0.1
+"""A claim on a cell is weighted by this power of the mask's area: the smaller object is usually in front."""
+UNFAMILIAR_LOGITS = np.array([-0.672, 0.405])
+"""With these, the default penalty falls at a score of 0.5, panopticapi's threshold, and a match has IoU 0.8."""
 
 
 def measure(
@@ -65,40 +71,60 @@ class PosteriorModel(nn.Module):
         likelihoods = None
         if self.features and features is not None:
             likelihoods = ImageLikelihoods(self.features, features)
+            if self.features.novelty(likelihoods.features) > self.features.novelty_limit:
+                return _by_score(found, likelihoods.known(labels))
         measured, refined = measure(self.refiner, pixels, found, labels, likelihoods)
+        shares = {}
+        if len(found):
+            inputs = {name: torch.from_numpy(values) for name, values in terms_of(measured).items()}
+            with torch.no_grad():
+                members = self.scorer(inputs, torch.from_numpy(measured.known))
+            shares = {name: share.mean(0).numpy() for name, share in members.items()}
         masks = [each.mask for each in refined] if use_refined else found.masks
         cells = Cells.cut(masks, found.size)
         shared = measured.shared if use_refined else raster.intersections(masks)
-        arrays = {
-            "shared": shared,
-            "claims": _claims(cells, refined),
-            "copies": 1 + (raster.ious(shared) > 0.5).sum(1),
-            "known_category": measured.known,
-        }
-        return Evidence(cells, arrays | self._judge(measured))
+        return _evidence(cells, shared, _claims(cells, refined), shares, measured.known, familiar=True)
 
-    @torch.no_grad()
-    def _judge(self, measured: Measured) -> dict[str, np.ndarray]:
-        shares = dict.fromkeys(GROUPS, torch.zeros(len(measured.found), 2))
-        if len(measured.found):
-            inputs = {name: torch.from_numpy(values) for name, values in terms_of(measured).items()}
-            members = self.scorer(inputs, torch.from_numpy(measured.known))
-            shares |= {name: share.mean(0) for name, share in members.items()}
-        match, quality = torch.stack(list(shares.values())).sum(0).sigmoid().double().numpy().T
-        match = match * (measured.found.areas > 0)
-        return {
-            "probability": match,
-            "expected_iou": match * (1 + quality) / 2,
-            **{name: share[:, 0].double().numpy() for name, share in shares.items()},
-        }
+
+def _by_score(found: Detections, known: np.ndarray) -> Evidence:
+    """For an image unlike any that was fitted on, where nothing learnt can be trusted."""
+    cells = Cells.cut(found.masks, found.size)
+    prior = np.stack([logit(found.scores.clip(1e-12, 1 - 1e-12)), np.zeros(len(found))], axis=1)
+    shared, claims = raster.intersections(found.masks), np.ones(len(cells.members), dtype=np.float32)
+    return _evidence(cells, shared, claims, {"prior": prior + UNFAMILIAR_LOGITS}, known, familiar=False)
+
+
+def _evidence(
+    cells: Cells,
+    shared: np.ndarray,
+    claims: np.ndarray,
+    shares: Mapping[str, np.ndarray],
+    known: np.ndarray,
+    familiar: bool,
+) -> Evidence:
+    """`shares` are as the scorer's, (N, 2) for each group that has a say."""
+    logits = np.array([shares.get(name, np.zeros((len(known), 2))) for name in GROUPS], dtype=np.float64)
+    match, quality = expit(logits.sum(0)).T
+    match = match * (shared.diagonal() > 0)
+    arrays = {
+        "shared": shared,
+        "claims": claims,
+        "copies": 1 + (raster.ious(shared) > 0.5).sum(1),
+        "known_category": known,
+        "familiar_image": np.full(len(known), familiar),
+        "probability": match,
+        "expected_iou": match * (1 + quality) / 2,
+    }
+    return Evidence(cells, arrays | dict(zip(GROUPS, logits[..., 0], strict=True)))
 
 
 def _claims(cells: Cells, refined: Sequence[Refined]) -> np.ndarray:
-    """For each entry of `cells.members`: the mean probability that its mask gives the cell's pixels."""
+    """For each entry of `cells.members`: the mean probability of the cell's pixels, times the size prior."""
     cell_map, claims = cells.to_map(), [np.zeros(0)]
     for i, each in enumerate(refined):
         columns, rows = raster.grid(each.window, each.belief.shape)
         under, own = cell_map[rows[:, None], columns].ravel(), cells.of(i)
         sums = np.bincount(under, each.belief.ravel(), len(cells))[own] / 255
-        claims.append((sums + 0.005) / (np.bincount(under, minlength=len(cells))[own] + 0.01))
-    return np.concatenate(claims).astype(np.float16).astype(np.float32)
+        mean = (sums + 0.005) / (np.bincount(under, minlength=len(cells))[own] + 0.01)
+        claims.append(mean * max(cells.mask_areas[i], 1) ** SIZE_PRIOR)
+    return np.concatenate(claims).astype(np.float32)

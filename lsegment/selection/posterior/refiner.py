@@ -26,7 +26,7 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 class Refiner(nn.Module):
-    """Before it is fitted, it changes no mask."""
+    """Before it is fitted, it changes no pixel of its window."""
 
     def __init__(self) -> None:
         super().__init__()

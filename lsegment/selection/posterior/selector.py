@@ -29,6 +29,7 @@ COLUMNS = (
     "class_likelihood",
     "contrast_likelihood",
     "known_category",
+    "familiar_image",
 )
 
 
@@ -107,7 +108,9 @@ class Posterior(Selector[PosteriorSettings]):
             worthy &= detections.scores >= settings.min_score
         turns = np.argsort(-gains, kind="stable")
         turns = turns[worthy[turns]]
-        kept = choose(turns, shared, detections.category_ids, settings.overlap, settings.rival_iou)
+        # On an unfamiliar image all candidates compete as one class, as they do in panopticapi.
+        classes = detections.category_ids * arrays["familiar_image"]
+        kept = choose(turns, shared, classes, settings.overlap, settings.rival_iou)
         if settings.order == "likelihood":
             owners = settle(turns[kept[turns]], cells.offsets, cells.members, arrays["claims"], len(cells))
         else:

@@ -39,7 +39,7 @@ class SelectorTrainingSettings(Settings):
     """Images are scaled so that the backbone sees about this many patches."""
     precision: Precision = "auto"
     refiner_steps: NonNegativeInt = 700
-    """With 0, the refiner leaves masks as they are."""
+    """With 0, masks lose their far islands and are otherwise left as they are."""
     scorer_steps: PositiveInt = 500
     detector_name: str | None = None
     """What the model records as its detector. Give it when the candidates come from a results file."""
