@@ -7,7 +7,7 @@ detector:
 occlusion:
   method: ground-plane
 selector:
-  name: heuristic
+  name: posterior
 generative:
   size: small
   background_per_object: 2

@@ -6,7 +6,7 @@ from lsegment.errors import InputError
 from lsegment.selection.base import Selector
 from lsegment.settings import import_class
 
-DEFAULT_SELECTOR = "heuristic"
+DEFAULT_SELECTOR = "posterior"
 SELECTORS = {
     "posterior": "lsegment.selection.posterior.selector:Posterior",
     "heuristic": "lsegment.selection.heuristic:Heuristic",
