@@ -210,6 +210,8 @@ def robustness_table(study: Study, full: np.ndarray) -> None:
     )
     for name, change in changes.items():
         row(name, study.counts(study.cases(change)), study.counts(study.plain_cases(study.val, change)), full)
+    unrefined = study.counts(study.cases(perfect, refine=False))
+    row("the same, not refined", unrefined, study.counts(study.plain_cases(study.val, perfect)), full)
     row(
         "every category unknown",
         study.counts(study.cases(named=False)),

@@ -1,6 +1,7 @@
 """What the backbone's features say about each candidate: as maps for the refiner, and as terms."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -36,6 +37,12 @@ class ImageLikelihoods:
         """Whether the model was fitted on an object of each label."""
         return np.asarray((labels != UNKNOWN) & (self.model.counts.numpy()[labels] > 0))
 
+    @cached_property
+    def _kernel(self) -> Tensor:
+        """(patches, patches) Each column weighs the other patches by their likeness to its own."""
+        kernel = (self.directions @ self.directions.T).sub_(1).mul_(8).exp_().fill_diagonal_(0)
+        return kernel.div_(kernel.sum(0) + 1e-6)
+
     def _ring(self, coverage: Tensor, width: int) -> Tensor:
         """The patches within `width` of a covered one."""
         near = F.max_pool2d(coverage.view(-1, 1, *self.shape), 2 * width + 1, 1, width)
@@ -52,8 +59,7 @@ class ImageLikelihoods:
         ratio = apart @ self.directions.T - (apart * (inside + outside) / 2).sum(1, keepdim=True)
         ratio /= apart.square().sum(1, keepdim=True) + 0.02
         # A kernel estimate of the same: the share of similar patches that the candidate holds.
-        kernel = ((self.directions @ self.directions.T - 1) * 8).exp().fill_diagonal_(0)
-        held = (mask * box) @ kernel / (kernel.sum(0) + 1e-6)
+        held = (mask * box) @ self._kernel
         held /= (core * held).sum(1, keepdim=True) / (core.sum(1, keepdim=True) + 1e-6) + 0.02
 
         tempered, classes = self.patches / PATCH_TEMPERATURE, self.model.classes

@@ -35,7 +35,7 @@ class PosteriorSettings(SelectorSettings):
 class SelectorTrainingSettings(Settings):
     backbone: str | None = "facebook/dinov2-small"
     """A DINOv2 model's hub name or folder. Null fits a model without feature likelihoods."""
-    patches: PositiveInt = 1200
+    patches: PositiveInt = 800
     """Images are scaled so that the backbone sees about this many patches."""
     precision: Precision = "auto"
     refiner_steps: NonNegativeInt = 700
