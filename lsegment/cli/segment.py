@@ -69,6 +69,8 @@ def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
         )
         say(*(f"  {error}" for error in manifest["first_truth_errors"]))
     say(*notes)
+    for caveat, images in manifest["caveats"].items():
+        say(f"{images:,} of {counts['images']:,} images: {caveat}")
     if counts["fitted_on"] and manifest["pq"]:
         say(f"A model was fitted on {counts['fitted_on']:,} of these images, so this PQ flatters it.")
     if manifest["pq"]:

@@ -37,7 +37,7 @@ def generative(
         from lsegment.distributed.train_generative import train_generative
 
         with watching() as watcher:
-            count = min(len(index), limit or len(index))
+            count = index.count(limit)
             train_generative(dataset, map(Item, index.records(limit)), count, resolved, workspace, watcher)
     manifest = ModelFolder.open(workspace.path, "generative").manifest
     for kind, tables in manifest["tables"].items():

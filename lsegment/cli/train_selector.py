@@ -54,7 +54,11 @@ def selector(
             "detections": unseen_detections,
             "dataset": resolved.dataset.model_copy(update={"images": None}),
         }
-        sources.append(Labelled.open(unseen, resolved.model_copy(update=changes), unseen_limit, seen=False))
+        sources.append(
+            Labelled.open(
+                unseen, resolved.model_copy(update=changes), unseen_limit, seen=False, training=False
+            )
+        )
         if len({frozenset(each.plan.categories.things) for each in sources}) > 1:
             raise InputError(f"{unseen}: its thing categories are not those of {source}")
     call = [[each.identity for each in sources], resolved.selector_training.model_dump(), resolved.seed]

@@ -37,7 +37,10 @@ def tune(
         with watching() as watcher:
             run_sweep(sweep, watcher)
     _summarise(read_json(sweep.workspace.file("summary.json")))
-    say(f"Use the best settings with: lsegment segment SOURCE --recipe {sweep.workspace.file('recipe.yaml')}")
+    own = " --detections FILE" if resolved.detections else ""
+    say(
+        f"Use the best settings with: lsegment segment SOURCE --recipe {sweep.workspace.file('recipe.yaml')}{own}"
+    )
 
 
 def _summarise(summary: dict[str, Any]) -> None:

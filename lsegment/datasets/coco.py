@@ -15,6 +15,7 @@ from lsegment.datasets.values import flag, parse_categories, whole
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Mask, Panoptic, Size
+from lsegment.structures.categories import name_key
 
 AMODAL_MARKS = frozenset({"inmodal_seg", "i_segm", "a_segm"})
 """Keys of KINS, whose `segmentation` takes in the hidden parts of an object."""
@@ -35,6 +36,10 @@ class Coco(Dataset):
 
         def take(entry: dict[str, Any]) -> Any:
             if "image_id" in entry and ("segments_info" in entry or "category_id" in entry):
+                if taken in entry.get("segments_info", ()):
+                    raise ValueError(
+                        "an entry of `segments_info` has an image_id, so it reads as an annotation"
+                    )
                 self.has_truth = True
                 self.is_panoptic |= "segments_info" in entry
                 used.update(whole(part["category_id"]) for part in entry.get("segments_info", [entry]))
@@ -63,7 +68,12 @@ class Coco(Dataset):
                 for number, entry in enumerate(document.get(section) or []):
                     if entry is not taken:
                         raise ValueError(f"entry {number} of `{section}` needs {needs}")
-            self.categories = parse_categories(document.get("categories") or [])
+            listed = parse_categories(document.get("categories") or [])
+            # Roboflow lists an unused parent under its child's name. A name means the first that has it.
+            names = {name_key(c.name) for c in listed if c.id in used}
+            self.categories = Categories(
+                sorted(listed, key=lambda c: c.id not in used and name_key(c.name) in names)
+            )
             unlisted = sorted(i for i in used if i not in self.categories)
             if unlisted and self.needs_categories:
                 raise ValueError(f"annotations use category {unlisted[0]}, which `categories` does not list")

@@ -1,8 +1,9 @@
 """Image files to upright RGB pixels, and label PNGs to integer maps and back."""
 
 import io
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -38,10 +39,16 @@ def _opened(data: bytes, path: str) -> Iterator[Image.Image]:
         raise InputError(f"{path}: damaged image: {error}") from error
 
 
+def _turn_upright(image: Image.Image) -> None:
+    image.load()
+    with suppress(SyntaxError, struct.error):  # Damaged EXIF, over sound pixels, turns nothing.
+        ImageOps.exif_transpose(image, in_place=True)
+
+
 def decode_image(data: bytes, path: str) -> np.ndarray:
     """(height, width, 3) uint8 RGB, turned as its EXIF says. Alpha is dropped."""
     with _opened(data, path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        _turn_upright(image)
         if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white.
             values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
             unit = 1.0 if image.mode == "F" and values.max() <= 1 else 255.0 if image.mode == "F" else 65535.0
@@ -54,7 +61,7 @@ def checked_size(data: bytes, path: str) -> Size:
     """The upright size of an image that decodes. A JPEG is read through at an eighth of its size."""
     with _opened(data, path) as image:
         if image.format != "JPEG":
-            ImageOps.exif_transpose(image, in_place=True)
+            _turn_upright(image)
             return (image.height, image.width)
         width, height = image.size
         image.draft("L", (1, 1))

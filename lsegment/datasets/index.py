@@ -73,6 +73,8 @@ class Index:
         height: int | None = None,
         width: int | None = None,
     ) -> None:
+        if "://" in file_name and ("?" in file_name or "@" in file_name):  # It may hold a secret: no echo.
+            raise ValueError(f"image {len(self) + 1} has a URL for its file_name")
         if image_id in self:
             raise ValueError(f"the image id {image_id!r} is used twice")
         self.string_ids |= isinstance(image_id, str) or abs(image_id) >= 2**63
@@ -119,6 +121,9 @@ class Index:
 
     def __len__(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM images").fetchone()[0])
+
+    def count(self, limit: int | None) -> int:
+        return min(len(self), limit or len(self))
 
     def records(self, limit: int | None = None) -> Iterator[Record]:
         rows = self._db.execute("SELECT fields FROM images ORDER BY rowid LIMIT ?", (limit or -1,))

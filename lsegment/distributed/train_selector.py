@@ -9,12 +9,11 @@ from lsegment.distributed import graph
 from lsegment.distributed.segment import prepare, through_pools
 from lsegment.distributed.session import ray_session
 from lsegment.distributed.train import RayTeam, train_on_ray
-from lsegment.errors import InputError
 from lsegment.hub import HubModel
 from lsegment.pipeline.detect import Detect
 from lsegment.pipeline.examples import Labelled, MakeExamples
 from lsegment.pipeline.plan import Plan
-from lsegment.pipeline.stage import Item, skipped_note
+from lsegment.pipeline.stage import Item, require_mostly_usable, skipped_note
 from lsegment.storage.claim import Claim
 from lsegment.storage.workspace import Workspace
 from lsegment.watcher import Watcher
@@ -60,8 +59,7 @@ def _fit(plan: Plan, backbone: HubModel | None, shards: list[str], claim: Claim,
             (i for batch in batches for i in graph.unpack(batch)), key=lambda i: i.record.position
         )
     usable, errors = [item for item in items if not item.error], [item.error for item in items if item.error]
-    if len(errors) > len(usable):
-        raise InputError(skipped_note(errors)[0])
+    require_mostly_usable(len(usable), errors)
     settings = plan.recipe.selector_training
     fitting = Fitting(
         [item.payload for item in usable], plan.categories.things, settings, plan.recipe.seed, team

@@ -53,7 +53,7 @@ def run_sweep(sweep: Sweep, watcher: Watcher) -> None:
 
 def _gather(sweep: Sweep, claim: Claim, watcher: Watcher) -> dict[int, Case | str]:
     plan, networks = sweep.plan, sweep.selector.runs_networks
-    images = min(len(sweep.index), sweep.limit or len(sweep.index))
+    images = sweep.index.count(sweep.limit)
     plan.cache.create()
     layout = prepare(plan.recipe, images, plan.detects_with_networks, networks, claim, watcher)
     items = map(Item, sweep.index.records(sweep.limit))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from lsegment.datasets.base import Dataset
 from lsegment.datasets.index import Index, Record
-from lsegment.errors import InputError
 from lsegment.pipeline.plan import Plan
 from lsegment.pipeline.stage import Item
 from lsegment.storage import files
@@ -39,6 +38,8 @@ class Backlog:
     """The PNG of each image whose row stands, by id as text."""
     stamps: Scratch = field(default_factory=Scratch)
     """The input stamp of each image to do, by position."""
+    retried: Scratch = field(default_factory=Scratch)
+    """The ids, as text, of the images that failed before."""
     reasons: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
 
@@ -51,14 +52,13 @@ class Backlog:
         rows.update((str(row.pop("image_id")), [*row.values()]) for row in (run.rows(columns) if run else ()))
         for record in index.records(limit):
             backlog.total += 1
-            if "://" in record.file_name and "?" in record.file_name:  # It may be signed: it is not echoed.
-                raise InputError(f"{plan.dataset.path}: image {backlog.total} has a URL for its file_name")
             stamp = _stamp(record, plan.input_files(record), stamps)
             earlier_stamp, png, _ = rows.pop(str(record.image_id), (None, None, None))
             if earlier_stamp is None or run is None:
                 reason = NEW
             elif png is None:
                 reason = FAILED
+                backlog.retried[str(record.image_id)] = True
             elif earlier_stamp != stamp:
                 reason = CHANGED
             elif not stamps.has_content(run.file(png)):

@@ -33,8 +33,10 @@ class Labelled:
     """Whether the detector was trained on it."""
 
     @classmethod
-    def open(cls, source: str, recipe: Recipe, limit: int | None, seen: bool) -> "Labelled":
-        dataset, index = open_source(source, recipe)
+    def open(
+        cls, source: str, recipe: Recipe, limit: int | None, seen: bool, training: bool = True
+    ) -> "Labelled":
+        dataset, index = open_source(source, recipe, training=training)
         require_truth(dataset, "training")
         # The selector is fitted on neither stuff nor depth.
         plain = recipe.model_copy(update={"stuff": StuffSettings(), "occlusion": OcclusionSettings()})
@@ -42,7 +44,7 @@ class Labelled:
 
     @property
     def count(self) -> int:
-        return min(len(self.index), self.limit or len(self.index))
+        return self.index.count(self.limit)
 
     @property
     def identity(self) -> list[Any]:

@@ -18,7 +18,7 @@ from lsegment.structures import Categories
 
 LISTED_PROBLEMS = 5
 _COLUMNS = ["image_id", "file_name", "error", "png", "width", "height", "candidates", "selected"]
-_COLUMNS += ["segments", "pq_counts", "truth_error", "computed", "image_digest"]
+_COLUMNS += ["segments", "pq_counts", "truth_error", "computed", "image_digest", "caveat"]
 
 
 def finish(
@@ -59,6 +59,7 @@ def finish(
     return {
         "counts": {**totals.counts, "segments": dict(totals.segments), "computed": dict(totals.computed)},
         "pq": {group: summary[group] for group in groups(categories)} if scored else None,
+        "caveats": dict(totals.caveats),
         "first_errors": totals.errors,
         "first_truth_errors": totals.truth_errors,
     }
@@ -81,6 +82,7 @@ class _Totals:
         self.counts = dict.fromkeys(keys, 0)
         self.segments: Counter[str] = Counter()
         self.computed: Counter[str] = Counter()
+        self.caveats: Counter[str] = Counter()
         self.pq_counts = np.zeros((len(FLOORS), len(categories), 4))
         self.errors: list[str] = []
         self.truth_errors: list[str] = []
@@ -98,6 +100,7 @@ class _Totals:
             self.categories[segment["category_id"]].name for segment in row["segments"] or ()
         )
         self.computed.update(row["computed"])
+        self.caveats.update(filter(None, [row["caveat"]]))
         unpack_counts(row["pq_counts"] or (), self.categories, self.pq_counts)
         for problems, column in ((self.errors, "error"), (self.truth_errors, "truth_error")):
             if row[column] and len(problems) < LISTED_PROBLEMS:

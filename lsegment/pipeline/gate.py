@@ -12,7 +12,7 @@ from lsegment.storage.latest import move_pointer, pointers_to, read_pointer, req
 from lsegment.storage.runs import RunFolder
 
 COVERAGE = 0.95
-"""PQ alone decides where it covers this share of the images of both runs."""
+"""PQ stands in for the counts of segments where it covers this share of the images of both runs."""
 NOISE = 4
 """A change in a count is passed over while it is within this many standard deviations of chance."""
 
@@ -25,7 +25,7 @@ class GateSettings(Settings):
     max_pq_fall: NonNegativeFloat = 1.0
     """In points, of All and of Things."""
     max_image_change: NonNegativeFloat = 0.2
-    """Relative change in the number of images. This and the next two apply where PQ cannot be compared."""
+    """Relative change in the number of images. The next two apply only where PQ cannot be compared."""
     max_empty_rise: Share = 0.05
     """Rise in the share of images with no candidate, or with no thing in the result."""
     max_class_change: NonNegativeFloat = 0.5
@@ -70,24 +70,21 @@ def pass_gate(run: RunFolder, settings: GateSettings) -> list[str]:
 
 def objections(run: dict[str, Any], baseline: dict[str, Any], settings: GateSettings) -> list[str]:
     """Why the run should not be trusted, from the two manifests. Empty if it passes."""
-    found = []
+    found, now, then = [], run["counts"], baseline["counts"]
+    if abs(now["images"] - then["images"]) > settings.max_image_change * then["images"]:
+        found.append(f"the number of images went from {then['images']:,} to {now['images']:,}")
     if baseline["pq"] and run["pq"]:
         for group in ("All", "Things"):
             before, after = (100 * (manifest["pq"][group]["pq"] or 0) for manifest in (baseline, run))
             if before - after > settings.max_pq_fall:
                 found.append(f"{group} PQ fell from {before:.2f} to {after:.2f}")
-        if all(
-            manifest["counts"]["scored"] >= COVERAGE * manifest["counts"]["images"]
-            for manifest in (baseline, run)
-        ):
+        if all(counts["scored"] >= COVERAGE * counts["images"] for counts in (then, now)):
             return found
-    return found + _count_objections(run["counts"], baseline["counts"], settings)
+    return found + _count_objections(now, then, settings)
 
 
 def _count_objections(now: dict[str, Any], then: dict[str, Any], settings: GateSettings) -> list[str]:
     found = []
-    if abs(now["images"] - then["images"]) > settings.max_image_change * then["images"]:
-        found.append(f"the number of images went from {then['images']:,} to {now['images']:,}")
     done_now, done_then = max(now["ok"], 1), max(then["ok"], 1)
     for key, lacking in (("without_candidates", "candidate"), ("without_things", "thing")):
         before, after = then[key] / done_then, now[key] / done_now

@@ -24,7 +24,7 @@ from lsegment.pipeline.write import Rows, Write
 from lsegment.storage import files
 from lsegment.storage.claim import Claim, claimed, refuse_if_claimed
 from lsegment.storage.latest import pointers_to, read_pointer
-from lsegment.storage.runs import WORK, RunFolder, require_lasting
+from lsegment.storage.runs import PUBLISHED, WORK, RunFolder, require_lasting
 from lsegment.storage.schemas import candidates_schema
 from lsegment.watcher import Watcher
 
@@ -68,7 +68,8 @@ class SegmentJob:
         earlier_call = self.earlier and self.earlier["call"]
         self.differences = _differences(earlier_call, self.call) if earlier_call else []
         self.resumes = bool(earlier_call) and not self.differences
-        self.backlog = Backlog.of(plan, self.index, limit, self.folder if self.resumes else None)
+        has_rows = self.resumes and bool(not self.was_complete or self.folder.parts("candidates"))
+        self.backlog = Backlog.of(plan, self.index, limit, self.folder if has_rows else None)
         self._refuse_change(overwrite)
 
     def _describe_call(self) -> dict[str, Any]:
@@ -123,7 +124,10 @@ class SegmentJob:
 
     @property
     def is_done(self) -> bool:
-        return self.was_complete and self.resumes and (not self.backlog.reasons or self.is_published)
+        whole = all(files.exists(self.folder.file(name)) for name in ("panoptic.json", "pq.parquet"))
+        return (
+            self.was_complete and whole and self.resumes and (not self.backlog.reasons or self.is_published)
+        )
 
     def run(self, engine: Engine = in_process, watcher: Watcher | None = None) -> dict[str, Any]:
         """Returns the complete run's manifest."""
@@ -178,12 +182,15 @@ class SegmentJob:
             self.folder.clear()
         self.folder.write_manifest(manifest)
         if self.resumes:
+            if self.backlog.explain(reasons.NEW, reasons.CHANGED, reasons.GONE):
+                files.remove(self.folder.file(PUBLISHED))  # It becomes a run that no gate has passed.
             self.folder.keep_only(self.backlog.done)
         return manifest
 
     def _work(self, runner: Runner, claim: Claim, watcher: Watcher) -> None:
         recipe, total = self.plan.recipe, self.backlog.total
-        ledger = Ledger(claim, allowed_failures(total, recipe.max_failed), recipe.resources.commit_seconds)
+        allowed = allowed_failures(total, recipe.max_failed)
+        ledger = Ledger(claim, allowed, recipe.resources.commit_seconds, self.backlog.retried)
         done = len(self.backlog.done)
         watcher.progress("segmenting", done, total)
         try:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Container
 
 import pyarrow as pa
 
@@ -20,7 +21,8 @@ def allowed_failures(images: int, max_failed: float) -> int:
 
 
 class Ledger:
-    def __init__(self, claim: Claim, allowed: int, commit_seconds: float) -> None:
+    def __init__(self, claim: Claim, allowed: int, commit_seconds: float, retried: Container[str]) -> None:
+        self.retried = retried
         self.claim, self.allowed, self.commit_seconds = claim, allowed, commit_seconds
         self.run = RunFolder(claim.folder)
         self.part = self.run.next_part()
@@ -38,7 +40,9 @@ class Ledger:
             self.commit()
         errors = rows.images["error"].to_pylist()
         self.failed += len(errors) - errors.count(None)
-        self.recent.extend(errors)
+        # That images fail again says nothing about tonight: a rerun may be made of little else.
+        ids = rows.images["image_id"].to_pylist()
+        self.recent.extend(error for i, error in zip(ids, errors, strict=True) if str(i) not in self.retried)
 
     def require_health(self) -> None:
         """A run that is past its allowance, and in which nearly everything now fails, will not recover."""

@@ -47,6 +47,11 @@ def skipped_note(errors: list[str]) -> list[str]:
     return [f"{len(errors):,} images could not be used, such as {errors[0]}"] if errors else []
 
 
+def require_mostly_usable(usable: int, errors: list[str]) -> None:
+    if len(errors) > usable:
+        raise InputError(skipped_note(errors)[0])
+
+
 class Stage(ABC):
     """Built on the driver and pickled to workers, which set `device`. Models load when first needed."""
 

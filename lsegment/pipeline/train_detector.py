@@ -115,7 +115,7 @@ class DetectorJob:
         self.recipe, self.settings, self.limit = recipe, recipe.detector_training, limit
         self.dataset, self.index = open_source(source, recipe, skip=[output], training=True)
         self.things = require_truth(self.dataset, "training").things
-        self.images = min(len(self.index), limit or len(self.index))
+        self.images = self.index.count(limit)
         self.start = Start(self.settings, recipe.detector.classes)
         settings = self.settings.model_dump(mode="json", exclude={"start", "checkpoint_seconds", "workers"})
         call = [input_digest(self.dataset, self.index, limit), self.things.to_coco(), settings, recipe.seed]

@@ -2,13 +2,15 @@
 
 import errno
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from lsegment.datasets.images import encode_panoptic_png
+from lsegment.datasets.images import checked_size, encode_panoptic_png
+from lsegment.datasets.index import Record
 from lsegment.errors import InputError, describe
 from lsegment.evaluation.pq import count_image, pack_counts
 from lsegment.pipeline.plan import Plan
@@ -19,7 +21,7 @@ from lsegment.storage.claim import Claim
 from lsegment.storage.models import pack_arrays
 from lsegment.storage.runs import RunFolder
 from lsegment.storage.schemas import candidates_schema, images_schema
-from lsegment.structures import Panoptic
+from lsegment.structures import Panoptic, Size
 
 _UNUSABLE_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ)
 _DECISION_NAMES = np.array([decision.name.lower() for decision in Decision])
@@ -90,6 +92,7 @@ class Write:
                 "candidates": len(item.payload.decisions),
                 "selected": int((item.payload.decisions == Decision.SELECTED).sum()),
                 "uncertainty": item.payload.uncertainty,
+                "caveat": item.payload.caveat,
                 "segments": [
                     _segment(item.panoptic, k, segment_id) for k, segment_id in enumerate(ids.tolist())
                 ],
@@ -101,7 +104,7 @@ class Write:
     def _score(self, item: Item) -> dict[str, Any]:
         """A failed image predicts nothing, so its true segments count as misses."""
         try:
-            truth = self.plan.truth(item.record, item.size)
+            truth = self.plan.truth(item.record, item.size or self._size_after_all(item.record))
         except InputError as error:
             return {"truth_error": files.printable(describe(error))}
         categories = self.plan.categories
@@ -110,6 +113,13 @@ class Write:
             "truth_digest": files.digest(pack_arrays(truth.to_arrays())),
             "pq_counts": pack_counts(counts, categories),
         }
+
+    def _size_after_all(self, record: Record) -> Size | None:
+        """Truth that states no size needs the image's, which may be sound though its candidates were not."""
+        if not (record.height and record.width):
+            with suppress(InputError):
+                return checked_size(self.plan.dataset.image_bytes(record), record.path)
+        return None
 
     def _candidates(self, items: list[Item]) -> pa.Table:
         parts = [_candidate_columns(item) for item in items]

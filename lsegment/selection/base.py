@@ -65,6 +65,8 @@ class Selection:
     terms: Mapping[str, np.ndarray]
     """(N,) float or bool columns for the `candidates` table: the same names for every image. NaN is null."""
     uncertainty: float | None = None
+    caveat: str | None = None
+    """One of a few fixed sentences, if the image was not judged as usual. The summary counts each."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def images_schema(string_ids: bool) -> pa.Schema:
             ("candidates", pa.int64()),
             ("selected", pa.int64()),
             ("uncertainty", pa.float64()),
+            ("caveat", pa.string()),
             ("segments", pa.list_(_SEGMENT)),
             ("pq_counts", pa.list_(_COUNTS)),
             ("truth_error", pa.string()),

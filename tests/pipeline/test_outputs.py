@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lsegment.selection.registry import SELECTORS
-from tests.support import edit_json, load_ids, rows, segment
+from tests.support import edit_json, job_for, load_ids, rows, segment
 
 
 @pytest.mark.parametrize("selector", SELECTORS)
@@ -44,3 +44,31 @@ def test_the_pngs_the_json_and_the_tables_tell_one_story(selector, data, tmp_pat
     assert [table[100, "All"][key] for key in ("tp", "fp", "fn")] == [
         sum(e[key] for e in counted) for key in ("tp", "fp", "fn")
     ]
+
+
+def test_the_summary_counts_images_that_the_selector_judged_by_score_alone(data, tmp_path):
+    manifest = segment(data, tmp_path / "run", "selector.name=posterior")
+    [(caveat, images)] = manifest["caveats"].items()
+    assert "judged by score alone" in caveat and images == 6
+
+
+def test_posterior_fails_images_whose_scores_are_percentages(data, tmp_path):
+    edit_json(data.results, lambda results: [r.update(score=100 * r["score"]) for r in results])
+    manifest = segment(data, tmp_path / "run", "selector.name=posterior")
+    assert manifest["counts"]["failed"] == 6 and "scores between 0 and 1" in manifest["first_errors"][0]
+
+
+def test_an_image_with_bad_candidates_counts_as_misses_though_its_truth_states_no_size(data, tmp_path):
+    instances = [{**r, "id": k} for k, r in enumerate(json.loads(data.results.read_text())[::9])]
+    edit_json(data.truth, lambda truth: truth.update(annotations=instances))
+    edit_json(data.truth, lambda truth: [image.update(height=None, width=None) for image in truth["images"]])
+    edit_json(data.results, lambda results: results[0]["segmentation"].update(size=[5, 5]))
+    assert segment(data, tmp_path / "run")["counts"]["scored"] == 6
+    first = rows(tmp_path / "run")[0]
+    assert first["status"] == "failed" and sum(e["fn"] for e in first["pq_counts"] if e["floor"] == 0) == 2
+
+
+def test_a_name_means_the_category_that_annotations_use(data, tmp_path):
+    edit_json(data.truth, lambda truth: truth["categories"].insert(0, {"id": 0, "name": "car", "isthing": 1}))
+    plan = job_for(data.truth, tmp_path / "run", detections=data.results).plan
+    assert plan.categories.named("car").id == 3

@@ -6,7 +6,9 @@ import pytest
 
 from lsegment.errors import InputError, RunError
 from lsegment.pipeline.preview import preview
-from tests.support import ROOT, edit_json, job_for, results_of, rows, segment, snapshot
+from lsegment.storage.latest import move_pointer
+from lsegment.storage.runs import RunFolder
+from tests.support import ROOT, edit_json, job_for, make_dataset, results_of, rows, segment, snapshot
 from tests.toys import DETECTOR, flags
 
 WATCHED = """
@@ -144,3 +146,37 @@ def test_listings_skip_runs_and_the_cache_inside_the_source(data):
     for night in ("first", "second"):
         job = job_for(data.images, data.images / night, *DETECTOR, f"cache_dir={data.images}/cache")
         assert job.run()["counts"]["images"] == 6
+
+
+def test_a_rerun_in_which_many_images_fail_again_completes(tmp_path):
+    data = make_dataset(tmp_path / "data", count=195, size=(16, 16))
+    for number in range(1, 196, 3):
+        (data.images / f"{number}.png").write_bytes(b"broken")
+    first, second = (segment(data, tmp_path / "run") for _ in range(2))
+    assert first["counts"] == second["counts"] and second["counts"]["failed"] == 65
+
+
+def test_a_lost_panoptic_file_is_written_again(data, tmp_path):
+    segment(data, tmp_path / "run")
+    before = (tmp_path / "run/panoptic.json").read_text()
+    (tmp_path / "run/panoptic.json").unlink()
+    segment(data, tmp_path / "run")
+    assert (tmp_path / "run/panoptic.json").read_text() == before
+
+
+def test_a_rolled_back_run_that_is_redone_meets_the_gate_again(data, tmp_path):
+    def night(name, **options):
+        job = job_for(
+            data.truth, tmp_path / name, f"gate.latest={tmp_path}/latest", detections=data.results, **options
+        )
+        job.run()
+        return job.judge()
+
+    night("a")
+    night("b")
+    move_pointer(str(tmp_path / "latest"), RunFolder(str(tmp_path / "a")))
+    with pytest.raises(RunError, match="number of images went from 6 to 1"):
+        night("trial", limit=1)
+    data.results.write_text("[]")
+    with pytest.raises(RunError, match="PQ fell"):
+        night("b", overwrite=True)

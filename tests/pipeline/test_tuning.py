@@ -43,7 +43,7 @@ def test_a_trial_scores_what_segment_scores(name, data, tmp_path):
         for each, changes in studies.ask(str(number)).items():
             settings = [
                 f"selector.name={each}",
-                *(f"selector.{key}={value}" for key, value in changes.items()),
+                *(f"selector.{key}={json.dumps(value)}" for key, value in changes.items()),
             ]
             run = segment(data, tmp_path / f"{each}{number}", *settings)
             counts = thing_counts(cases, sweep.selectors[each], changes, plan.categories)

@@ -15,5 +15,5 @@ class TuneSettings(Settings):
     """Of the images, kept out of the search and reported on."""
     group: re.Pattern[str] | None = None
     """Images stay on one side if this matches the same text (its first group, if any) in their file names."""
-    space: dict[str, Span | list[float | str]] = Field(default_factory=dict)
+    space: dict[str, Span | list[float | str | None]] = Field(default_factory=dict)
     """Replaces the selector's own range of a key: `{low, high, log}`, or a list of choices. One choice pins it."""

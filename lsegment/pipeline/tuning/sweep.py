@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
+from lsegment.datasets.base import DatasetSettings
 from lsegment.errors import InputError
 from lsegment.evaluation.bootstrap import PairedBootstrap
 from lsegment.evaluation.pq import mean_pq
 from lsegment.pipeline.backlog import input_digest
 from lsegment.pipeline.plan import make_plan, open_source, require_truth
 from lsegment.pipeline.recipe import Recipe
-from lsegment.pipeline.stage import skipped_note
+from lsegment.pipeline.stage import require_mostly_usable, skipped_note
 from lsegment.pipeline.stuff import StuffSettings
 from lsegment.pipeline.tuning.cases import Case, thing_counts
 from lsegment.pipeline.tuning.split import FITTED, REPORT, TUNE, group_names, split
@@ -62,8 +63,7 @@ class Sweep:
         outcomes = [made[position] for position in sorted(made)]
         self.cases = [case for case in outcomes if isinstance(case, Case)]
         errors = [error for error in outcomes if isinstance(error, str)]
-        if len(errors) > len(self.cases):
-            raise InputError(skipped_note(errors)[0])
+        require_mostly_usable(len(self.cases), errors)
         self.groups = group_names([case.file_name for case in self.cases], self.recipe.tune.group)
         fitted = self.plan.fitted_images(self.selector)
         self.parts = split(
@@ -140,9 +140,14 @@ class Sweep:
         recipe, model = self.recipe, getattr(self.recipe.selector, "model", None)
         if model and not models.is_shipped(model):
             settings = settings | {"model": models.locate(model)}
-        dataset = recipe.dataset.model_copy(update={"images": None})
-        selector = recipe.selector.model_copy(update=settings)
-        return recipe.model_copy(update={"selector": selector, "detections": None, "dataset": dataset})
+        changes = {
+            "selector": recipe.selector.model_copy(update=settings),
+            "dataset": DatasetSettings(),
+            "detections": None,
+            "occlusion": recipe.occlusion.model_copy(update={"folder": None}),
+            "stuff": recipe.stuff.model_copy(update={"labels": None, "results": None}),
+        }
+        return recipe.model_copy(update=changes)
 
 
 def _narrowed(selector: Selector[Any], given: Space) -> Space:

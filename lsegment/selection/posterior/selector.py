@@ -31,6 +31,9 @@ COLUMNS = (
     "known_category",
     "familiar_image",
 )
+UNFAMILIAR = (
+    "unlike those the selector was fitted on, so judged by score alone; `lsegment train selector` would help."
+)
 
 
 class Posterior(Selector[PosteriorSettings]):
@@ -82,6 +85,9 @@ class Posterior(Selector[PosteriorSettings]):
         return PosteriorModel(channels, len(self._own)).load_arrays(self.folder.arrays("posterior"))
 
     def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
+        for scores in (scene.detections.scores for scene in scenes):
+            if len(odd := scores[np.abs(scores - 0.5) > 0.501]):
+                raise ValueError(f"a score is {odd[0]:g}, but `posterior` needs scores between 0 and 1")
         return [self.evidence(scene, self._features(scene, device)) for scene in scenes]
 
     def evidence(self, scene: Scene, features: np.ndarray | None) -> Evidence:
@@ -123,4 +129,5 @@ class Posterior(Selector[PosteriorSettings]):
             detections.category_ids,
             {name: arrays[name] for name in COLUMNS} | {"duplicate": worthy & ~visible},
             expected_error(visible, arrays["probability"], gains, shared, arrays["copies"]),
+            None if arrays["familiar_image"].all() else UNFAMILIAR,
         )
