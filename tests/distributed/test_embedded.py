@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.processes import MACHINE_ADDRESS, Started, free_port, is_gone, listening, private_network, wait_for
@@ -81,8 +82,13 @@ def test_on_one_core_a_run_survives_kill_9_and_ctrl_c(tmp_path):
         wait_for(lambda: control.calls(4) and list(output.glob("images/part-*")), run)
         assert "detect: 1 x 1 thread" in run.output()
         tree = run.tree()
+        # Ray's two agents do no work, and take a minute to notice.
+        agents = [process for process in tree if "Agent" in " ".join(process.cmdline())]
         run.kill()
-        wait_for(lambda: all(map(is_gone, tree)))
+        wait_for(lambda: all(is_gone(process) for process in tree if process not in agents))
+        for agent in agents:
+            with suppress(psutil.NoSuchProcess):
+                agent.kill()
     after_the_kill = len(rows(output))
 
     control.release(4)

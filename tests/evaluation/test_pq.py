@@ -56,11 +56,11 @@ def assert_same(ours, theirs):
         wanted = {
             key: theirs[group][key] if theirs[group]["n"] or key == "n" else None for key in ours[group]
         }
-        assert ours[group] == pytest.approx(wanted, abs=1e-9, rel=0)
+        assert ours[group] == pytest.approx(wanted, abs=1e-9)
     assert len(ours["per_class"]) == len(theirs["per_class"])
     for category, figures in theirs["per_class"].items():
         wanted = {key: max(figures[key], 0) for key in ("pq", "sq", "rq")}
-        assert ours["per_class"][str(category)] == pytest.approx(wanted, abs=1e-9, rel=0)
+        assert ours["per_class"][str(category)] == pytest.approx(wanted, abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -116,7 +116,7 @@ def test_without_refinement_the_masks_are_the_detectors(fitted, examples):
 def test_tiny_images_empty_masks_and_odd_boxes(fitted, size, count):
     masks = [Mask.from_array(np.full(size, value)) for value in (False, True, True)][:count]
     boxes = np.array([[0, 0, 0, 0], [0, 0, size[1], size[0]], [900, 900, -5, -5]])[:count]
-    found = Detections(size, boxes, np.array([1, 0, 70])[:count], np.ones(count), masks)
+    found = Detections(size, boxes, np.array([1, 0, 0.7])[:count], np.ones(count), masks)
     selection, _ = select(fitted, found, np.zeros((*size, 3), dtype=np.uint8))
     assert all(len(column) == count and np.isfinite(column).all() for column in selection.terms.values())
     assert not selection.decisions[:1].any() and np.isfinite(selection.uncertainty)
