@@ -1,4 +1,4 @@
-# Street scenes, as in chapters 4 and 5 of the thesis. docs/thesis.md gives the commands, from training to tables.
+# Street scenes, as in chapters 4 and 5 of the thesis. docs/train-detector.md gives the commands.
 detector:
   kind: maskrcnn
   model: models/kins-detector
