@@ -12,15 +12,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def local_device(choice: DeviceChoice) -> str:
-    """`cuda` or `cpu`, for work in this process."""
-    import torch
-
-    if choice == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    return choice
-
-
 def compute_dtype(device: str, precision: Precision) -> Any:
     """The torch dtype to compute in. `auto` takes half precision only where the hardware has it."""
     import torch

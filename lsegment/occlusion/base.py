@@ -29,6 +29,10 @@ class Occlusion(Protocol):
     fingerprint: str
     """Of the method, its settings and its weights. It does not cover the content of depth files."""
 
+    def input_files(self, image_path: str, file_name: str) -> list[str]:
+        """The files that `scores` may read for an image: a change to one is a change of input."""
+        return []
+
     def scores(
         self, detections: Detections, pixels: np.ndarray | None, image_path: str, file_name: str, device: str
     ) -> np.ndarray:

@@ -8,13 +8,13 @@ from PIL import Image
 
 from lsegment.datasets.images import DEPTH_SUFFIXES
 from lsegment.errors import InputError, describe
-from lsegment.occlusion.base import OcclusionSettings
+from lsegment.occlusion.base import Occlusion, OcclusionSettings
 from lsegment.occlusion.inverse_depth import inverted, mask_means
 from lsegment.storage import files
 from lsegment.structures import Detections, Size
 
 
-class DepthFiles:
+class DepthFiles(Occlusion):
     runs_network = False
 
     def __init__(self, settings: OcclusionSettings) -> None:
@@ -30,7 +30,7 @@ class DepthFiles:
         values = read_depth(self.locate(image_path, file_name), detections.size)
         return mask_means(values if self.is_inverse else inverted(values), detections)
 
-    def options(self, image_path: str, file_name: str) -> list[str]:
+    def input_files(self, image_path: str, file_name: str) -> list[str]:
         """`a.jpg.depth.png`, else `a.depth.png`. In `folder`, plain `a.png` also serves."""
         image = image_path if self.folder is None else files.join(self.folder, file_name.lstrip("/"))
         stem = posixpath.splitext(image)[0]
@@ -40,10 +40,10 @@ class DepthFiles:
         return options
 
     def locate(self, image_path: str, file_name: str) -> str:
-        for path in self.options(image_path, file_name):
+        for path in self.input_files(image_path, file_name):
             if files.exists(path):
                 return path
-        stem = self.options(image_path, file_name)[2].removesuffix(DEPTH_SUFFIXES[0])
+        stem = self.input_files(image_path, file_name)[2].removesuffix(DEPTH_SUFFIXES[0])
         raise InputError(f"{stem}{DEPTH_SUFFIXES[0]}: no such depth file (nor {DEPTH_SUFFIXES[1]})")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsegment import hub
-from lsegment.occlusion.base import OcclusionSettings
+from lsegment.occlusion.base import Occlusion, OcclusionSettings
 from lsegment.occlusion.inverse_depth import inverted, mask_means
 from lsegment.storage import files
 from lsegment.structures import Detections
@@ -21,7 +21,7 @@ def is_metric(config: dict[str, Any]) -> bool:
     return config.get("depth_estimation_type") == "metric" or config.get("model_type") in METRIC_MODEL_TYPES
 
 
-class DepthNetwork:
+class DepthNetwork(Occlusion):
     runs_network = True
 
     def __init__(self, settings: OcclusionSettings) -> None:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from lsegment.occlusion.base import Occlusion
 from lsegment.structures import Detections
 
 
-class GroundPlane:
+class GroundPlane(Occlusion):
     runs_network = False
     fingerprint = "ground-plane"
 

@@ -1,11 +1,11 @@
 """From settings to a source of occlusion scores. Nothing here imports torch."""
 
 from lsegment.occlusion.base import Occlusion, OcclusionSettings
-from lsegment.occlusion.depth_files import DEPTH_SUFFIXES, DepthFiles
+from lsegment.occlusion.depth_files import DepthFiles
 from lsegment.occlusion.depth_network import DepthNetwork
 from lsegment.occlusion.ground_plane import GroundPlane
 
-__all__ = ["DEPTH_SUFFIXES", "Occlusion", "OcclusionSettings", "plan_occlusion"]
+__all__ = ["Occlusion", "OcclusionSettings", "plan_occlusion"]
 
 
 def plan_occlusion(settings: OcclusionSettings) -> Occlusion:

@@ -11,7 +11,6 @@ from lsegment.datasets.results import attach_results
 from lsegment.detectors.plan import DetectorPlan, plan_detector
 from lsegment.errors import InputError
 from lsegment.evaluation.panoptic_files import MERGED_STUFF_NOTE
-from lsegment.occlusion.depth_files import DepthFiles
 from lsegment.occlusion.plan import Occlusion, plan_occlusion
 from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stuff import StuffSource
@@ -65,11 +64,7 @@ class Plan:
         label_file = self.stuff.label_file(record) if self.stuff else None
         return [
             *self.dataset.input_files(record),
-            *(
-                self.occlusion.options(record.path, record.file_name)
-                if isinstance(self.occlusion, DepthFiles)
-                else []
-            ),
+            *self.occlusion.input_files(record.path, record.file_name),
             *([label_file] if label_file else []),
         ]
 
