@@ -12,6 +12,12 @@ class RunError(RuntimeError):
     """A run that started and could not finish."""
 
 
+def missing_extra(purpose: str, package: str, extra: str) -> InputError:
+    return InputError(
+        f"{purpose} needs {package}, which is not installed. In a clone of lsegment: pip install '.[{extra}]'"
+    )
+
+
 def describe(error: BaseException) -> str:
     """One line for a message or a table row."""
     text = " ".join(str(error).split())

@@ -8,7 +8,10 @@ import typer
 from lsegment.cli import (
     compare,
     evaluate,
+    export,
     housekeeping,
+    render,
+    report,
     segment,
     train_detector,
     train_generative,
@@ -35,6 +38,9 @@ train.command()(train_detector.detector)
 app.command()(tune.tune)
 app.command()(evaluate.evaluate)
 app.command()(compare.compare)
+app.command()(report.report)
+app.command()(export.export)
+app.command()(render.render)
 app.command()(housekeeping.promote)
 app.command()(housekeeping.prune)
 

@@ -14,7 +14,9 @@ Output = Annotated[str, Option("--output", metavar="DIR", help="The folder to wr
 Images = Annotated[
     str | None, Option(metavar="DIR", help="An annotation file's images; by default images/ beside it.")
 ]
-RecipeName = Annotated[str, Option("--recipe", metavar="NAME|FILE", help="coco, kins, or a YAML file.")]
+RecipeName = Annotated[
+    str, Option("--recipe", metavar="NAME|FILE", help="coco, kins, shapes, street or a YAML file.")
+]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override one recipe key, such as device=cpu."),
@@ -31,7 +33,11 @@ DetectionsFile = Annotated[
 ]
 SelectorName = Annotated[
     str | None,
-    Option("--selector", metavar="NAME", help="posterior, mpps, dsam, heuristic, or module:Class."),
+    Option(
+        "--selector",
+        metavar="NAME",
+        help="posterior, mpps, dsam, dsa, pop, heuristic, nms, soft-nms, diou-nms or module:Class.",
+    ),
 ]
 Model = Annotated[
     str | None, Option("--model", metavar="DIR", help="The selector's model, from `lsegment train`.")

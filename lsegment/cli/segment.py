@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from lsegment.cli import options
-from lsegment.cli.console import say, show_pq, watching
+from lsegment.cli.console import points, say, show_pq, show_table, watching
 
 
 def segment(
@@ -75,3 +75,27 @@ def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
         say(f"A model was fitted on {counts['fitted_on']:,} of these images, so this PQ flatters it.")
     if manifest["pq"]:
         show_pq(manifest["pq"])
+        _show_beside_baseline(manifest)
+    if amodal := manifest.get("amodal"):
+        order = f"; of {amodal['pairs']:,} overlapping pairs, {_share(amodal['order'])} in the right order"
+        say("", f"Amodal masks: mean IoU {amodal['iou']:.3f}{order * bool(amodal['pairs'])}.")
+
+
+def _show_beside_baseline(manifest: dict[str, Any]) -> None:
+    def row(name: str, result: dict[str, Any]) -> list[str]:
+        counting = result.get("counting") or {}
+        return [
+            name,
+            points(result["pq"]["Things"]["pq"]),
+            *(_share(counting.get(k)) for k in ("count", "labels")),
+        ]
+
+    recipe = manifest["recipe"]
+    rows = [row(recipe["selector"]["name"], manifest)]
+    if manifest.get("baseline"):
+        rows.append(row(f"{recipe['baseline']['name']} (baseline)", manifest["baseline"]))
+    show_table("", ["", "things PQ", "count right (s.e.)", "count and labels right (s.e.)"], rows)
+
+
+def _share(figure: dict[str, float] | None) -> str:
+    return "{accuracy:.3f} ({standard_error:.4f})".format(**figure) if figure else "-"

@@ -33,6 +33,10 @@ def generative(
     settings = resolved.generative.model_dump(mode="json", exclude={"checkpoint_seconds", "workers"})
     call = [input_digest(dataset, index, limit), categories.to_coco(), settings, resolved.seed]
     workspace = Workspace.open(output, "train generative", call, overwrite)
+    if resolved.generative.kinds == ("pop",):
+        from lsegment.cli.train_pop import train_pop
+
+        return train_pop(dataset, index, limit, resolved, workspace)
     if not workspace.is_complete:
         from lsegment.distributed.train_generative import train_generative
 

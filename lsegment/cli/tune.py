@@ -22,7 +22,7 @@ def tune(
 ) -> None:
     """Search a selector's settings on one part of the labelled images, and report on the rest.
 
-    The heuristic is tuned beside it on the same budget. The same command again resumes.
+    The recipe's baseline is tuned beside it on the same budget. The same command again resumes.
 
     Example: lsegment tune val/panoptic.json --output sweeps/first --set tune.trials=200
     """
@@ -45,6 +45,7 @@ def tune(
 
 def _summarise(summary: dict[str, Any]) -> None:
     from lsegment.evaluation.bootstrap import Difference
+    from lsegment.pipeline.tuning.settings import OBJECTIVES
 
     images, name = summary["images"], summary["selector"]
     say(
@@ -56,10 +57,12 @@ def _summarise(summary: dict[str, Any]) -> None:
         say(f"{images['fitted']:,} images were left out: a model was fitted on them, or on their group.")
     say(*summary["notes"])
     rows = (
-        [each, *(points(result[key]) for key in ("tune_pq", "report_pq", "untuned_report_pq"))]
+        [each, *(points(result[key]) for key in ("tune_score", "report_score", "untuned_report_score"))]
         for each, result in summary["results"].items()
     )
-    show_table("Things PQ", ["", "tuning part", "report part", "report part, untuned"], rows)
+    show_table(
+        OBJECTIVES[summary["objective"]], ["", "tuning part", "report part", "report part, untuned"], rows
+    )
     say("")
     for each, result in summary["results"].items():
         shown = (
@@ -67,6 +70,8 @@ def _summarise(summary: dict[str, Any]) -> None:
             for key, value in result["settings"].items()
         )
         say(f"Best {each}: {', '.join(shown)}")
-    if name != "heuristic":
-        gain = Difference(**summary["against_heuristic"])
-        say(f"{name} against the tuned heuristic: {points(gain.change, signed=True)} (95%: {interval(gain)})")
+    if name != (baseline := summary["baseline"]):
+        gain = Difference(**summary["against_baseline"])
+        say(
+            f"{name} against the tuned {baseline}: {points(gain.change, signed=True)} (95%: {interval(gain)})"
+        )

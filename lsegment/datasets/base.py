@@ -9,7 +9,7 @@ from lsegment.datasets.index import Index, Record
 from lsegment.errors import InputError
 from lsegment.settings import Settings
 from lsegment.storage import files
-from lsegment.structures import Categories, Panoptic, Size
+from lsegment.structures import Amodal, Categories, Panoptic, Size
 
 
 class DatasetSettings(Settings):
@@ -37,6 +37,7 @@ class Dataset(ABC):
     categories: Categories | None = None
     """None if the source names none."""
     has_truth: bool = False
+    has_amodal: bool = False
     is_panoptic: bool = False
     """Whether the truth labels stuff itself. If not, what is no thing is `background`."""
 
@@ -91,6 +92,10 @@ class Dataset(ABC):
 
     def truth(self, record: Record, size: Size | None) -> Panoptic:
         """Ids are those of `categories`, or its `background`. `size` is None if the image is unreadable."""
+        raise NotImplementedError
+
+    def amodal(self, record: Record, size: Size) -> Amodal:
+        """The things, without crowds. Only if `has_amodal`."""
         raise NotImplementedError
 
     def truth_files(self, record: Record) -> list[str]:

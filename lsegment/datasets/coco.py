@@ -14,9 +14,11 @@ from lsegment.datasets.segmentation import parse_mask
 from lsegment.datasets.values import flag, parse_categories, whole
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
-from lsegment.structures import Categories, Mask, Panoptic, Size
+from lsegment.structures import Amodal, Categories, Mask, Panoptic, Size
 from lsegment.structures.categories import name_key
 
+AMODAL_KEY = "amodal_segmentation"
+"""An annotation's whole mask, hidden parts included, beside its visible `segmentation`."""
 AMODAL_MARKS = frozenset({"inmodal_seg", "i_segm", "a_segm"})
 """Keys of KINS, whose `segmentation` takes in the hidden parts of an object."""
 
@@ -90,7 +92,13 @@ class Coco(Dataset):
             return {"png": str(entry["file_name"]), "segments": segments}
         mask = self.mask_of(entry)
         self.masked_annotations += bool(mask)
-        return {"category_id": whole(entry["category_id"]), "crowd": _is_crowd(entry), "mask": mask}
+        kept = {"category_id": whole(entry["category_id"]), "crowd": _is_crowd(entry), "mask": mask}
+        if amodal := self.amodal_of(entry):
+            self.has_amodal, kept["amodal"] = True, amodal
+        return kept
+
+    def amodal_of(self, entry: dict[str, Any]) -> Any:
+        return entry.get(AMODAL_KEY)
 
     def mask_of(self, entry: dict[str, Any]) -> Any:
         if not AMODAL_MARKS.isdisjoint(entry):
@@ -120,6 +128,18 @@ class Coco(Dataset):
                 [(parse_mask(a["mask"] or [], size), a["category_id"], a["crowd"]) for a in annotations],
                 size,
                 self.categories,
+            )
+
+    def amodal(self, record: Record, size: Size) -> Amodal:
+        """An annotation with no amodal mask is wholly in view."""
+        annotations = rapidjson.loads(record.truth)
+        things = [a for a in annotations if not a["crowd"] and self.categories[a["category_id"]].isthing]
+        with malformed(f"{self.path}: image {record.image_id}"):
+            return Amodal(
+                size,
+                np.array([a["category_id"] for a in things], dtype=np.int64),
+                tuple(parse_mask(a["mask"] or [], size) for a in things),
+                tuple(parse_mask(a.get("amodal") or a["mask"] or [], size) for a in things),
             )
 
     def read_panoptic(self, annotation: dict[str, Any], size: Size | None) -> Panoptic:

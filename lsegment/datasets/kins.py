@@ -45,6 +45,9 @@ class Kins(Coco):
             f"an annotation of image {entry['image_id']} has no visible mask ({' or '.join(VISIBLE_KEYS)})"
         )
 
+    def amodal_of(self, entry: dict[str, Any]) -> Any:
+        return entry.get("a_segm") or entry.get("segmentation")
+
     @property
     def images_folder(self) -> str:
         """KITTI's `training/image_2` or `testing/image_2`, near the file or below `dataset.images`."""

@@ -12,12 +12,12 @@ from lsegment.datasets.segmentation import parse_mask
 from lsegment.datasets.values import whole
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
-from lsegment.structures import Categories, Detections, Size
+from lsegment.structures import Categories, Detections, Mask, Size
 from lsegment.structures.detections import require_few_enough
 
 
 def attach_results(
-    path: str, kind: Literal["results", "stuff"], index: Index, wanted: Categories
+    path: str, kind: Literal["results", "stuff"], index: Index, wanted: Categories, needs_masks: bool = True
 ) -> list[str]:
     """Stream the file's entries to their images. Returns notes on the entries that were left out."""
     left_out: Counter[str] = Counter()
@@ -32,8 +32,10 @@ def attach_results(
             return f"of categories that are not among the source's {sort} categories", entry["category_id"]
         if kind == "results" and not _is_number(entry["score"]):
             return "with a score that is not a number", entry["score"]
-        if entry.get("segmentation") is None:
+        if entry.get("segmentation") is None and needs_masks:
             raise ValueError(f"result {total} has no segmentation; masks are needed, not boxes alone")
+        if entry.get("segmentation") is None and not entry.get("bbox"):
+            raise ValueError(f"result {total} has neither a segmentation nor a bbox")
         return None
 
     def take(entry: dict[str, Any]) -> Any:
@@ -69,22 +71,33 @@ def _is_number(value: Any) -> bool:
 
 
 def parse_results(results: str, size: Size, path: str) -> Detections:
-    """One image's candidates. Boxes are clipped to the image; a missing one is its mask's extent."""
+    """One image's candidates. Boxes are clipped to the image; a missing box or mask is made from the other."""
     entries = rapidjson.loads(results)
     with malformed(path):
         require_few_enough(len(entries))
-        masks = tuple(parse_mask(entry["segmentation"], size) for entry in entries)
         boxes = np.array([entry.get("bbox") or [np.nan] * 4 for entry in entries], dtype=np.float64)
         boxes = boxes.reshape(len(entries), 4)
         boxes[:, 2:] += boxes[:, :2]
+        masks = tuple(
+            Mask.from_box(box, size)
+            if entry.get("segmentation") is None
+            else parse_mask(entry["segmentation"], size)
+            for entry, box in zip(entries, boxes, strict=True)
+        )
         for i in np.flatnonzero(~np.isfinite(boxes).all(axis=1)):
             boxes[i] = masks[i].extent
-        mask_iou = np.array([entry.get("mask_iou") for entry in entries], dtype=np.float64)
         return Detections(
             size,
             np.clip(boxes, 0, [size[1], size[0]] * 2),
             np.array([float(entry["score"]) for entry in entries]),
             np.array([whole(entry["category_id"]) for entry in entries], dtype=np.int64),
             masks,
-            mask_iou if len(entries) and np.isfinite(mask_iou).all() else None,
+            _optional_column(entries, "mask_iou"),
+            _optional_column(entries, "occlusion"),
         )
+
+
+def _optional_column(entries: list[dict[str, Any]], key: str) -> np.ndarray | None:
+    """None unless every entry has a number there."""
+    values = [entry.get(key) for entry in entries]
+    return np.array(values, dtype=np.float64) if values and all(map(_is_number, values)) else None

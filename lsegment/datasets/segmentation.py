@@ -21,6 +21,13 @@ def parse_mask(segmentation: Any, size: Size) -> Mask:
     return Mask.from_counts(_expand(counts.encode()) if isinstance(counts, str) else counts, size)
 
 
+def format_mask(mask: Mask) -> dict[str, Any]:
+    """As a compressed RLE."""
+    size = list(mask.size)
+    packed = coco_mask.frPyObjects({"size": size, "counts": mask.counts()}, *size)
+    return {"size": size, "counts": packed["counts"].decode()}
+
+
 def _from_polygons(polygons: list[Any], size: Size) -> Mask:
     is_points = len(polygons) > 2 and all(isinstance(part, list) and len(part) == 2 for part in polygons)
     if is_points or (polygons and not isinstance(polygons[0], list)):

@@ -31,6 +31,8 @@ class Family(ABC):
     """The things that it reports, under its own names."""
     identity: Any
     """JSON that changes with the weights, and with each setting of its own that changes the output."""
+    has_masks: bool = True
+    """Without, each candidate's mask is its box."""
     fitted_images: frozenset[str] = frozenset()
     """Digests of the images that it was trained on, where they are known."""
 

@@ -8,7 +8,7 @@ from lsegment.detectors import labels
 from lsegment.detectors.base import Detector, Family
 from lsegment.detectors.settings import DetectorSettings
 from lsegment.errors import InputError
-from lsegment.storage import files
+from lsegment.storage import files, models
 from lsegment.storage.models import MANIFEST, ModelFolder
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def claims(name: str) -> bool:
     """Whether `--detector name` means a Mask R-CNN."""
     if name in PUBLISHED:
         return True
-    path = files.absolute(name)
+    path = models.locate(name)
     if files.is_folder(path):
         return any(files.exists(files.join(path, mark)) for mark in (MANIFEST, f"train-{MODEL_KIND}.json"))
     return name.lower().endswith(CHECKPOINT_SUFFIXES) or files.exists(path)
@@ -33,7 +33,7 @@ def locate(name: str) -> str:
     """A torchvision name, or the full path of a checkpoint or model folder that exists."""
     if name in PUBLISHED:
         return name
-    path = files.absolute(name)
+    path = models.locate(name)
     if not files.exists(path):
         raise InputError(
             f"{name}: no such checkpoint file or model folder, nor one of torchvision's {', '.join(PUBLISHED)}"
@@ -64,6 +64,7 @@ class MaskRcnn(Family):
         self.name = Path(self.source).name
         self.categories = labels.things_of(self.name, dict(enumerate(checkpoint.classes, 1)), settings.things)
         self.weights_digest, self.fitted_images = checkpoint.digest, checkpoint.fitted_images
+        self.has_masks = checkpoint.design.masks
         self.identity = [
             checkpoint.digest,
             checkpoint.design.model_dump(),

@@ -25,7 +25,6 @@ from lsegment.pipeline.tuning.sweep import Sweep, Trial
 from lsegment.selection.base import Selector
 from lsegment.storage.claim import Claim
 from lsegment.storage.workspace import CHECKPOINTS
-from lsegment.structures import Categories
 from lsegment.watcher import Watcher
 
 MOST_AT_ONCE = 8
@@ -70,20 +69,18 @@ def _gather(sweep: Sweep, claim: Claim, watcher: Watcher) -> dict[int, Case | st
 class _Decide(tune.Trainable):
     """A reused actor. The cases reach it once, through the object store."""
 
-    def setup(
-        self, config: Trial, cases: list[Case], selectors: Mapping[str, Selector[Any]], categories: Categories
-    ) -> None:
-        self.cases, self.selectors, self.categories = cases, selectors, categories
+    def setup(self, config: Trial, count: Callable[..., Any], selectors: Mapping[str, Selector[Any]]) -> None:
+        self.count, self.selectors = count, selectors
 
     def reset_config(self, config: Trial) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
         scores = {
-            name: float(mean_pq(thing_counts(self.cases, selector, self.config[name], self.categories)))
+            name: float(mean_pq(self.count(selector, self.config[name])))
             for name, selector in self.selectors.items()
         }
-        return {"pq": scores, "done": True}
+        return {"score": scores, "done": True}
 
 
 class _SideBySide(Searcher):
@@ -100,7 +97,7 @@ class _SideBySide(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         if result and not error:
-            scores = {name: result[f"pq/{name}"] for name in self.studies.names}
+            scores = {name: result[f"score/{name}"] for name in self.studies.names}
             self.on_trial(self.studies.tell(trial_id, scores))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,9 +123,10 @@ def _search(sweep: Sweep, cases: list[Case], trials: list[Trial], claim: Claim, 
     os.environ.update(_TUNE_ENVIRONMENT)
     silence_ray()
     starts = {name: selector.settings.model_dump() for name, selector in sweep.selectors.items()}
-    decide = tune.with_parameters(
-        _Decide, cases=cases, selectors=sweep.selectors, categories=sweep.plan.categories
+    count = partial(
+        thing_counts, cases, categories=sweep.plan.categories, objective=sweep.recipe.tune.objective
     )
+    decide = tune.with_parameters(_Decide, count=count, selectors=sweep.selectors)
     results = tune.Tuner(
         decide,
         tune_config=tune.TuneConfig(

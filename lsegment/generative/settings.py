@@ -1,9 +1,10 @@
 """The sizes of the pixel models, and how they are trained."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from lsegment.generative.pop.settings import PopTrainingSettings
 from lsegment.settings import Settings
 
 Kind = Literal["glf", "vae"]
@@ -52,8 +53,8 @@ SIZES = {
 
 class GenerativeSettings(Settings):
     size: Literal["small", "thesis"] = "small"
-    kinds: tuple[Kind, ...] = Field(("glf", "vae"), min_length=1)
-    """`mpps` needs `glf`; `dsam` needs `vae`."""
+    kinds: tuple[Literal[Kind, "decoder", "pop"], ...] = Field(("glf", "vae"), min_length=1)
+    """`mpps` needs `glf`; `dsam`, `vae`; `dsa`, `decoder`; `pop`, `pop`. The last two are each trained alone."""
     epochs: PositiveInt = 200
     """The most for each stage."""
     patience: PositiveInt = 12
@@ -74,3 +75,14 @@ class GenerativeSettings(Settings):
     workers: PositiveInt = 1
     checkpoint_seconds: float = Field(60, ge=0)
     """A checkpoint is saved after the first epoch that ends this long after the last one."""
+    pop: PopTrainingSettings = PopTrainingSettings()
+
+    @property
+    def autoencoders(self) -> list[Kind]:
+        return [kind for kind in self.kinds if kind == "glf" or kind == "vae"]
+
+    @model_validator(mode="after")
+    def _can_share_a_folder(self) -> Self:
+        if len(self.kinds) > max(len(self.autoencoders), 1):
+            raise ValueError("kinds: decoder and pop are each trained alone, into a folder of their own")
+        return self

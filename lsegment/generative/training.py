@@ -72,7 +72,9 @@ class Training:
     def __init__(self, settings: GenerativeSettings, classes: int, seed: int, team: Team) -> None:
         self.settings, self.classes, self.seed, self.team = settings, classes, seed, team
         torch.manual_seed(seed)
-        self.kinds = {kind: GenerativeModel(SIZES[settings.size], kind, classes) for kind in settings.kinds}
+        self.kinds = {
+            kind: GenerativeModel(SIZES[settings.size], kind, classes) for kind in settings.autoencoders
+        }
         self.models = nn.ModuleDict({str(kind): model for kind, model in self.kinds.items()}).to(team.device)
         self.state: dict[str, Any] = team.restore() or {"stage": 0, "history": []}
         if "models" in self.state:

@@ -10,8 +10,8 @@ from lsegment.structures import Detections
 
 
 class OcclusionSettings(Settings):
-    method: Literal["ground-plane", "network", "files"] = "ground-plane"
-    """A lower bottom edge is nearer; or the mean inverse depth of a mask, from a network or from files."""
+    method: Literal["ground-plane", "network", "files", "detector"] = "ground-plane"
+    """A lower edge is nearer; a mask's mean inverse depth, from a network or files; or the detector's score."""
     model: str = "Intel/dpt-hybrid-midas"
     """`network`: a Hugging Face depth estimator, by name (`name@revision` pins it) or folder."""
     precision: Precision = "auto"

@@ -81,6 +81,7 @@ class SegmentJob:
             "limit": self.limit,
             "seed": recipe.seed,
             "categories": files.digest(plan.categories.to_coco(), plan.string_ids),
+            "baseline": plan.baseline and recipe.baseline.model_dump(mode="json"),
             "stuff": plan.stuff and recipe.stuff.model_dump(mode="json"),
             **{f"selector.{key}": value for key, value in selector.items()},
             **{f"the {stage}'s model": fingerprint for stage, fingerprint in self.models.items()},

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from lsegment.datasets.base import Dataset
+from lsegment.datasets.coco import AMODAL_KEY
 from lsegment.datasets.index import Index, Record
 from lsegment.datasets.registry import open_dataset
 from lsegment.datasets.results import attach_results
@@ -14,7 +16,7 @@ from lsegment.evaluation.panoptic_files import MERGED_STUFF_NOTE
 from lsegment.occlusion.plan import Occlusion, plan_occlusion
 from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stuff import StuffSource
-from lsegment.selection.base import Selector
+from lsegment.selection.base import Selector, SelectorSettings
 from lsegment.selection.registry import selector_class
 from lsegment.storage import files
 from lsegment.storage.cache import Cache
@@ -46,9 +48,20 @@ class Plan:
     def detects_with_networks(self) -> bool:
         return bool(self.detector or self.occlusion.runs_network or (self.stuff and self.stuff.network))
 
-    def selector(self) -> Selector[Any]:
-        settings = self.recipe.selector
+    @property
+    def selector_class(self) -> type[Selector[Any]]:
+        return selector_class(self.recipe.selector.name)
+
+    def selector(self, settings: SelectorSettings | None = None) -> Selector[Any]:
+        """By default the recipe's own."""
+        settings = settings or self.recipe.selector
         return selector_class(settings.name)(settings, self.categories.things, self.recipe.seed)
+
+    @cached_property
+    def baseline(self) -> Selector[Any] | None:
+        """Scored beside the selector, if there is truth and the two differ."""
+        differs = self.recipe.baseline != self.recipe.selector
+        return self.selector(self.recipe.baseline) if differs and self.dataset.has_truth else None
 
     def fitted_images(self, selector: Selector[Any]) -> frozenset[str]:
         """Digests of the images that the selector's or the detector's model is known to have been fitted on."""
@@ -84,19 +97,29 @@ def require_truth(dataset: Dataset, purpose: str) -> Categories:
     return dataset.categories
 
 
+def require_amodal(dataset: Dataset, purpose: str) -> None:
+    if not dataset.has_amodal:
+        raise InputError(
+            f"{dataset.path}: has no amodal masks, which {purpose} needs; "
+            f"KINS has them, and so does a COCO file with `{AMODAL_KEY}`"
+        )
+
+
 def make_plan(dataset: Dataset, index: Index, recipe: Recipe) -> Plan:
     """Raises `InputError` for anything that can be known to be wrong without running a network."""
     notes = list(dataset.notes)
     named = dataset.categories or None
     detections = files.absolute(recipe.detections) if recipe.detections else None
-    detector = None
+    detector, needs_masks = None, selector_class(recipe.selector.name).needs_masks
     if detections:
         things = dataset.things_for_results(detections)
-        notes += attach_results(detections, "results", index, things)
+        notes += attach_results(detections, "results", index, things, needs_masks)
     else:
         detector = plan_detector(recipe.detector)
         things = (named or detector.categories).things
         notes += _match_notes(detector, things, dataset.path)
+        if needs_masks and not detector.family.has_masks:
+            notes.append(f"{detector.name} gives boxes alone, which {recipe.selector.name} takes as masks.")
 
     stuff = StuffSource(recipe.stuff, named, things) if recipe.stuff.given else None
     categories = (named or things).things_and_background()

@@ -1,8 +1,7 @@
 """A recipe: every setting of every stage, from a YAML file and `KEY=VALUE` overrides."""
 
-import difflib
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,12 +11,13 @@ from pydantic import (
     PositiveInt,
     SerializeAsAny,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 from ruamel.yaml import YAML
 
 from lsegment.datasets.base import DatasetSettings
-from lsegment.datasets.text import parse_yaml, read_yaml
+from lsegment.datasets.text import read_yaml
 from lsegment.detectors.settings import DetectorSettings
 from lsegment.detectors.training.settings import DetectorTrainingSettings
 from lsegment.devices import DeviceChoice
@@ -25,17 +25,29 @@ from lsegment.errors import InputError
 from lsegment.generative.settings import GenerativeSettings
 from lsegment.occlusion.base import OcclusionSettings
 from lsegment.pipeline.gate import GateSettings
+from lsegment.pipeline.overrides import (
+    assign,
+    dotted_keys,
+    key_of,
+    nearest_key,
+    parse_assignment,
+    wrong_value,
+)
 from lsegment.pipeline.stuff import StuffSettings
 from lsegment.pipeline.tuning.settings import TuneSettings
 from lsegment.selection.base import SelectorSettings
+from lsegment.selection.heuristic import HeuristicSettings
 from lsegment.selection.posterior.settings import SelectorTrainingSettings
 from lsegment.selection.registry import DEFAULT_SELECTOR, selector_class
 from lsegment.settings import Settings, Share
 from lsegment.storage import files
+from lsegment.storage.workspace import LEASE_SECONDS
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "pipelines" if (_PACKAGE / "pipelines").is_dir() else _PACKAGE.parent / "pipelines"
+_DEFAULT_NAMES = {"selector": DEFAULT_SELECTOR, "baseline": "heuristic"}
+"""The sections that each name a selector."""
 
 
 class ResourceSettings(Settings):
@@ -53,7 +65,7 @@ class ResourceSettings(Settings):
     """The run fails if no stage makes progress for this long."""
     commit_seconds: PositiveFloat = 15
     """Finished images are recorded at least this often."""
-    lease_seconds: PositiveFloat = 120
+    lease_seconds: PositiveFloat = LEASE_SECONDS
     """How long the claim on the output outlives a run that died on another host, or is paused."""
 
 
@@ -64,6 +76,8 @@ class Recipe(Settings):
     detector: DetectorSettings = DetectorSettings()
     occlusion: OcclusionSettings = OcclusionSettings()
     selector: SerializeAsAny[SelectorSettings]
+    baseline: SerializeAsAny[SelectorSettings] = HeuristicSettings()
+    """A selector without networks. Runs are scored beside it, and sweeps tune it too."""
     stuff: StuffSettings = StuffSettings()
     seed: NonNegativeInt = 0
     device: DeviceChoice = "auto"
@@ -78,12 +92,14 @@ class Recipe(Settings):
     selector_training: SelectorTrainingSettings = SelectorTrainingSettings()
     tune: TuneSettings = TuneSettings()
 
-    @field_validator("selector", mode="before")
+    @field_validator(*_DEFAULT_NAMES, mode="before")
     @classmethod
-    def _settings_of_the_named_selector(cls, section: Any) -> Any:
+    def _settings_of_the_named_selector(cls, section: Any, info: ValidationInfo) -> Any:
         if not isinstance(section, dict):
             return section
-        name = str(section.get("name", DEFAULT_SELECTOR))
+        name = str(section.get("name", _DEFAULT_NAMES[str(info.field_name)]))
+        if info.field_name == "baseline" and selector_class(name).runs_networks:
+            raise ValueError(f"{name} runs networks; take heuristic, nms, soft-nms or diou-nms")
         return selector_class(name).settings_class.model_validate(section | {"name": name})
 
     def to_yaml(self) -> str:
@@ -101,25 +117,23 @@ def load_recipe(
     if not isinstance(tree, dict):
         raise InputError(f"{path}: a recipe is a mapping of sections, such as `selector:`")
     tree = {key: value for key, value in tree.items() if value is not None or not _is_section(key)}
-    if not isinstance(tree.setdefault("selector", {}), dict):
-        tree["selector"] = {"name": tree["selector"]}
+    for section in _DEFAULT_NAMES:
+        if not isinstance(tree.setdefault(section, {}), dict):
+            tree[section] = {"name": tree[section]}
 
     changes = [(key, value) for key, value in (flags or {}).items() if value is not None]
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"--set {assignment}: expected KEY=VALUE")
-        changes.append((key.strip(), parse_yaml(text, f"--set {key}")))
+    changes += map(parse_assignment, assignments)
     changes = [
-        ("selector.name" if key == "selector" and isinstance(value, str) else key, value)
+        (f"{key}.name" if key in _DEFAULT_NAMES and isinstance(value, str) else key, value)
         for key, value in changes
     ]
-    names = [change for change in changes if change[0] == "selector.name"]
     # Another selector starts from its own defaults, wherever its name stands among the changes.
-    for key, value in names[-1:] + [change for change in changes if change not in names]:
-        if key == "selector.name" and value != tree["selector"].get("name", DEFAULT_SELECTOR):
-            tree["selector"] = {}
-        _assign(tree, key, value)
+    for section, default in _DEFAULT_NAMES.items():
+        name = tree[section].get("name", default)
+        if (asked := dict(changes).get(f"{section}.name", name)) != name:
+            tree[section] = {"name": asked}
+    for key, value in changes:
+        assign(tree, key, value)
     try:
         return Recipe.model_validate(tree)
     except ValidationError as error:
@@ -142,42 +156,20 @@ def _is_section(key: Any) -> bool:
     )
 
 
-def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    *sections, last = key.split(".")
-    for section in sections:
-        if not isinstance(tree.get(section), dict):
-            tree[section] = {}
-        tree = tree[section]
-    tree[last] = value
-
-
-def _keys(settings: type[Settings], prefix: str = "") -> Iterator[str]:
-    for name, field in settings.model_fields.items():
-        yield prefix + name
-        if isinstance(field.default, Settings):
-            yield from _keys(type(field.default), f"{prefix}{name}.")
-
-
 def _explain(error: ValidationError, tree: dict[str, Any], path: str, changed: list[str]) -> str:
-    first = error.errors()[0]
-    key = ".".join(str(part) for part in first["loc"])
+    fault = error.errors()[0]
+    key = key_of(fault)
     given = next((change for change in changed if change.startswith(key) or key.startswith(change)), None)
     where = "" if given else f"{path}: "
-    if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
-        return f"{where}{cause}"
-    if first["type"] == "value_error" and isinstance(first["input"], dict):
-        return f"{where}{key}: {first['msg'].removeprefix('Value error, ')}"
-    if first["type"] != "extra_forbidden":
-        return f"{where}{key}: {first['msg'].removeprefix('Value error, ')}; got {first['input']!r}"
+    if fault["type"] != "extra_forbidden":
+        return where + wrong_value(fault)
 
-    name = str(tree["selector"].get("name", DEFAULT_SELECTOR))
+    section = "baseline" if key.startswith("baseline.") else "selector"
+    name = str(tree[section].get("name", _DEFAULT_NAMES[section]))
     if key == "selector.model":
         return f"{where}the selector {name} takes no model"
-    own = list(_keys(selector_class(name).settings_class, "selector."))
+    own = list(dotted_keys(selector_class(name).settings_class, f"{section}."))
     key = given if given and given.startswith(key) else key
-    known = own if key.startswith("selector.") else [*own, *_keys(Recipe)]
-    same_ending = [other for other in known if other.endswith("." + key.rsplit(".", 1)[-1])]
-    nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.8) or same_ending
-    nearest = nearest or difflib.get_close_matches(key, known, n=1, cutoff=0)
-    owner = f" (the selector is {name})" if key.startswith("selector.") else ""
-    return f"{where}unknown key {key}{owner}; did you mean {nearest[0]}?"
+    known = own if key.startswith(f"{section}.") else [*own, *dotted_keys(Recipe)]
+    owner = f" (the {section} is {name})" if key.startswith(f"{section}.") else ""
+    return f"{where}unknown key {key}{owner}; did you mean {nearest_key(key, known)}?"

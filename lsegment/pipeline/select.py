@@ -6,10 +6,11 @@ from typing import Any
 from lsegment.datasets.images import decode_image
 from lsegment.pipeline.plan import Plan
 from lsegment.pipeline.stage import Item, Stage
-from lsegment.selection.base import Evidence, Scene, Selector
+from lsegment.selection.base import Evidence, Scene, Selection, Selector
 from lsegment.selection.compose import on_background, on_stuff, things_of
 from lsegment.storage import files
 from lsegment.storage.models import pack_arrays
+from lsegment.structures import Panoptic
 
 EVIDENCE_VERSION = 1
 """Raise it when a change to the code changes evidence, so that what is cached is not reused."""
@@ -77,9 +78,14 @@ class Select(Gather):
     def _decide(self, item: Item) -> Item:
         assert item.detections is not None
         selection = self.selector.decide(item.detections, item.payload, self.selector.settings)
-        things = things_of(selection, item.payload.cells)
+        panoptic, baseline = self._compose(item, selection, item.payload), None
+        if plain := self.plan.baseline:
+            [evidence] = plain.gather([Scene(item.detections, None)], "cpu")
+            baseline = self._compose(item, plain.decide(item.detections, evidence, plain.settings), evidence)
+        return replace(item, stuff=None, panoptic=panoptic, baseline=baseline, payload=selection)
+
+    def _compose(self, item: Item, selection: Selection, evidence: Evidence) -> Panoptic:
+        things = things_of(selection, evidence.cells)
         if item.stuff is None:
-            panoptic = on_background(things, self.plan.categories.background.id)
-        else:
-            panoptic = on_stuff(things, item.stuff, self.plan.recipe.stuff.min_area)
-        return replace(item, stuff=None, panoptic=panoptic, payload=selection)
+            return on_background(things, self.plan.categories.background.id)
+        return on_stuff(things, item.stuff, self.plan.recipe.stuff.min_area)

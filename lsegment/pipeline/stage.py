@@ -27,6 +27,7 @@ class Item:
     detections: Detections | None = None
     stuff: Stuff | None = None
     panoptic: Panoptic | None = None
+    baseline: Panoptic | None = None
     payload: Any = None
     """What the last stage made, for the next one or for the driver."""
     seconds: Mapping[str, float] = field(default_factory=dict)

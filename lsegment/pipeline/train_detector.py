@@ -16,7 +16,7 @@ from lsegment.detectors.training.start import Start
 from lsegment.errors import InputError, RunError
 from lsegment.pipeline.backlog import input_digest
 from lsegment.pipeline.detect import Photo
-from lsegment.pipeline.plan import open_source, require_truth
+from lsegment.pipeline.plan import open_source, require_amodal, require_truth
 from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stage import Item, Stage, skipped_note
 from lsegment.storage.claim import Claim
@@ -40,15 +40,15 @@ class LoadExamples(Stage):
 
     name = "load"
 
-    def __init__(self, dataset: Dataset, things: Categories, sides: tuple[int, int]) -> None:
-        self.dataset, self.things, self.sides = dataset, things, sides
+    def __init__(self, dataset: Dataset, things: Categories, sides: tuple[int, int], amodal: bool) -> None:
+        self.dataset, self.things, self.sides, self.amodal = dataset, things, sides, amodal
 
     def process(self, items: list[Item]) -> list[Item]:
         return [self._load(item) for item in items]
 
     def _load(self, item: Item) -> Item:
         photo = Photo(self.dataset, item.record)
-        truth = self.dataset.truth(item.record, photo.size)
+        truth = (self.dataset.amodal if self.amodal else self.dataset.truth)(item.record, photo.size)
         example = Example.of(item.record.position, photo.pixels, truth, self.things, self.sides)
         return replace(item, digest=photo.digest, payload=example)
 
@@ -88,7 +88,7 @@ class Fit:
         torch.manual_seed(self.seed)
         network = self.start.network([category.name for category in self.things])
         loop = Training(network, self.start.is_pretrained, self.settings, self.seed, team)
-        loop.run(training, validation)
+        loop.run(training, validation, self.about["counts"]["training"] // self.settings.workers)
         if team.rank == 0:
             arrays = {key: value.cpu().numpy() for key, value in network.state_dict().items()}
             history = loop.state["history"]
@@ -115,6 +115,8 @@ class DetectorJob:
         self.recipe, self.settings, self.limit = recipe, recipe.detector_training, limit
         self.dataset, self.index = open_source(source, recipe, skip=[output], training=True)
         self.things = require_truth(self.dataset, "training").things
+        if self.settings.occlusion:
+            require_amodal(self.dataset, "detector_training.occlusion")
         self.images = self.index.count(limit)
         self.start = Start(self.settings, recipe.detector.classes)
         settings = self.settings.model_dump(mode="json", exclude={"start", "checkpoint_seconds", "workers"})
@@ -127,7 +129,9 @@ class DetectorJob:
         if not self.workspace.is_complete:
             self.start.network([])  # Weights that cannot be had, or do not fit, are refused here.
         design = self.start.design
-        self.load = LoadExamples(self.dataset, self.things, (design.short_side, design.long_side))
+        self.load = LoadExamples(
+            self.dataset, self.things, (design.short_side, design.long_side), design.occlusion
+        )
 
     def records(self, positions: frozenset[int] | None = None) -> Iterator[Record]:
         return (r for r in self.index.records(self.limit) if positions is None or r.position in positions)

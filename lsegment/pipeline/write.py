@@ -2,6 +2,7 @@
 
 import errno
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,19 +12,20 @@ import pyarrow as pa
 
 from lsegment.datasets.images import checked_size, encode_panoptic_png
 from lsegment.datasets.index import Record
+from lsegment.datasets.segmentation import format_mask
 from lsegment.errors import InputError, describe
-from lsegment.evaluation.pq import count_image, pack_counts
 from lsegment.pipeline.plan import Plan
+from lsegment.pipeline.scoring import score_item
 from lsegment.pipeline.stage import Item
 from lsegment.selection.base import Decision, Selection
 from lsegment.storage import files
 from lsegment.storage.claim import Claim
-from lsegment.storage.models import pack_arrays
 from lsegment.storage.runs import RunFolder
 from lsegment.storage.schemas import candidates_schema, images_schema
-from lsegment.structures import Panoptic, Size
+from lsegment.structures import Mask, Panoptic, Size
 
 _UNUSABLE_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ)
+_OF_SELECTED = ("segment_id", "visible_area", "occlusion_order", "amodal_rle")
 _DECISION_NAMES = np.array([decision.name.lower() for decision in Decision])
 
 
@@ -102,17 +104,10 @@ class Write:
         return row | {"write_seconds": item.seconds.get("write", 0) + time.perf_counter() - started}
 
     def _score(self, item: Item) -> dict[str, Any]:
-        """A failed image predicts nothing, so its true segments count as misses."""
         try:
-            truth = self.plan.truth(item.record, item.size or self._size_after_all(item.record))
+            return score_item(self.plan, item, item.size or self._size_after_all(item.record))
         except InputError as error:
             return {"truth_error": files.printable(describe(error))}
-        categories = self.plan.categories
-        counts = count_image(truth, Panoptic.void(truth.size) if item.error else item.result, categories)
-        return {
-            "truth_digest": files.digest(pack_arrays(truth.to_arrays())),
-            "pq_counts": pack_counts(counts, categories),
-        }
 
     def _size_after_all(self, record: Record) -> Size | None:
         """Truth that states no size needs the image's, which may be sound though its candidates were not."""
@@ -132,7 +127,7 @@ class Write:
             "bbox": pa.FixedSizeListArray.from_arrays(boxes.ravel(), 4),
         }
         for name, values in columns.items():
-            absent = unseen if name in ("segment_id", "visible_area") else values != values
+            absent = unseen if name in _OF_SELECTED else values != values
             arrays[name] = pa.array(values, mask=absent)
         terms = [pa.field(name, array.type) for name, array in arrays.items() if name not in schema.names]
         return (
@@ -143,9 +138,8 @@ class Write:
 
 
 def _segment(panoptic: Panoptic, k: int, segment_id: int) -> dict[str, Any]:
-    x0, y0, x1, y1 = panoptic.mask(k).extent
     area, category_id = int(panoptic.areas[k]), int(panoptic.category_ids[k])
-    return {"id": segment_id, "category_id": category_id, "area": area, "bbox": [x0, y0, x1 - x0, y1 - y0]}
+    return {"id": segment_id, "category_id": category_id, "area": area, "bbox": panoptic.mask(k).bbox}
 
 
 def _candidate_columns(item: Item) -> dict[str, np.ndarray]:
@@ -169,4 +163,12 @@ def _candidate_columns(item: Item) -> dict[str, np.ndarray]:
         "segment_id": segment_id,
         "visible_area": visible_area,
         **selection.terms,
+        **({} if selection.amodal is None else _amodal_columns(selection.amodal, len(found))),
     }
+
+
+def _amodal_columns(amodal: Mapping[int, Mask], candidates: int) -> dict[str, np.ndarray]:
+    order, masks = np.zeros(candidates, dtype=np.int64), [""] * candidates
+    for place, (candidate, mask) in enumerate(amodal.items()):
+        order[candidate], masks[candidate] = place, format_mask(mask)["counts"]
+    return {"occlusion_order": order, "amodal_rle": np.array(masks, dtype=str)}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 import numpy as np
 
 from lsegment.settings import Settings
-from lsegment.structures import Categories, Cells, Detections
+from lsegment.structures import Categories, Cells, Detections, Mask
 
 Order = Literal["score", "occlusion", "small-first"]
 NOBODY = -1
@@ -67,6 +67,17 @@ class Selection:
     uncertainty: float | None = None
     caveat: str | None = None
     """One of a few fixed sentences, if the image was not judged as usual. The summary counts each."""
+    amodal: Mapping[int, Mask] | None = None
+    """If the selector `completes_masks`: each selected candidate's whole mask, from front to back."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    """How a selector's model draws one candidate, for the report. Pictures are (side, side, 3) uint8."""
+
+    seen: np.ndarray
+    as_object: np.ndarray
+    as_background: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -106,6 +117,12 @@ class Selector(ABC, Generic[S]):
     search_space: ClassVar[Mapping[str, Span | Sequence[Any]]]
     """The settings that `lsegment tune` searches. `decide` alone may depend on them."""
     runs_networks: ClassVar[bool] = True
+    needs_masks: ClassVar[bool] = True
+    """If not, it takes a results file of boxes alone."""
+    completes_masks: ClassVar[bool] = False
+    """Whether it gives `Selection.amodal`."""
+    term_meanings: ClassVar[Mapping[str, str]] = {}
+    """A line on each of `Selection.terms`, for the report."""
 
     def __init__(self, settings: S, categories: Categories, seed: int = 0) -> None:
         self.settings = settings
@@ -129,6 +146,10 @@ class Selector(ABC, Generic[S]):
 
     def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
         return [Evidence(Cells.cut(scene.detections.masks, scene.detections.size)) for scene in scenes]
+
+    def reconstructions(self, scene: Scene, evidence: Evidence, device: str) -> Mapping[int, Reconstruction]:
+        """By candidate, for a selector that has a model of pixels."""
+        return {}
 
     @abstractmethod
     def decide(self, detections: Detections, evidence: Evidence, settings: S) -> Selection:

@@ -12,6 +12,11 @@ SELECTORS = {
     "heuristic": "lsegment.selection.heuristic:Heuristic",
     "mpps": "lsegment.selection.thesis:Mpps",
     "dsam": "lsegment.selection.thesis:Dsam",
+    "dsa": "lsegment.selection.dsa.selector:Dsa",
+    "pop": "lsegment.selection.pop:Pop",
+    "nms": "lsegment.selection.suppression:Nms",
+    "soft-nms": "lsegment.selection.suppression:SoftNms",
+    "diou-nms": "lsegment.selection.suppression:Nms",
 }
 
 

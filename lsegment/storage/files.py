@@ -10,7 +10,7 @@ import posixpath
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -269,6 +269,18 @@ def _create_locally(path: Path, data: bytes, durable: bool) -> None:
 
 def write_json(path: str, value: Any) -> None:
     write_bytes(path, json.dumps(value, indent=1).encode() + b"\n", durable=True)
+
+
+def write_json_lists(path: str, sections: Mapping[str, Iterable[Any]]) -> None:
+    """An object of lists, such as a COCO file, written as the lists are made: one entry a line."""
+    with writing(path, durable=True) as stream:
+        for k, (name, entries) in enumerate(sections.items()):
+            stream.write(b"%s%s: [" % (b",\n" if k else b"{", json.dumps(name).encode()))
+            stream.writelines(
+                (b",\n" if n else b"\n") + json.dumps(e).encode() for n, e in enumerate(entries)
+            )
+            stream.write(b"]")
+        stream.write(b"}\n")
 
 
 def digest(*parts: Any) -> str:

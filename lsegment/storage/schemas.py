@@ -7,6 +7,10 @@ _SEGMENT = pa.struct(
 )
 _MATCHES = [("tp", pa.int64()), ("fp", pa.int64()), ("fn", pa.int64())]
 _COUNTS = pa.struct([("floor", pa.int64()), ("category_id", pa.int64()), ("iou", pa.float64()), *_MATCHES])
+_QUALITY = {"pq_counts": pa.list_(_COUNTS), "count_right": pa.bool_(), "labels_right": pa.bool_()}
+_AMODAL = pa.struct(
+    {"objects": pa.int64(), "iou": pa.float64(), "pairs": pa.int64(), "pairs_right": pa.int64()}
+)
 
 
 def id_type(string_ids: bool) -> pa.DataType:
@@ -28,7 +32,9 @@ def images_schema(string_ids: bool) -> pa.Schema:
             ("uncertainty", pa.float64()),
             ("caveat", pa.string()),
             ("segments", pa.list_(_SEGMENT)),
-            ("pq_counts", pa.list_(_COUNTS)),
+            *_QUALITY.items(),
+            *((f"baseline_{name}", kind) for name, kind in _QUALITY.items()),
+            ("amodal_counts", _AMODAL),
             ("truth_error", pa.string()),
             ("detect_seconds", pa.float64()),
             ("select_seconds", pa.float64()),

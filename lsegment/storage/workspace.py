@@ -11,6 +11,7 @@ from lsegment.storage.claim import Claim, claimed, refuse_if_claimed
 from lsegment.storage.runs import WORK, require_lasting, require_ours_or_empty
 
 CHECKPOINTS = "checkpoints"
+LEASE_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Workspace:
         return self._state() == {"call": self.call, "status": "complete"}
 
     @contextmanager
-    def working(self, lease_seconds: float) -> Iterator[Claim]:
+    def working(self, lease_seconds: float = LEASE_SECONDS) -> Iterator[Claim]:
         """Checkpoints outlive a failure, and go once the block ends well. Old results stay until replaced."""
         with claimed(self.path, lease_seconds) as claim:
             if self._state().get("call", self.call) != self.call:

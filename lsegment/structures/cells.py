@@ -67,6 +67,12 @@ class Cells:
     def mask_areas(self) -> np.ndarray:
         return np.diff(np.concatenate([[0], np.cumsum(self.areas[self.members])])[self.offsets])
 
+    def intersections(self) -> np.ndarray:
+        """(N, N) The pixels that each two masks share."""
+        covers = np.zeros((len(self.offsets) - 1, len(self)))
+        covers[np.repeat(np.arange(len(covers)), np.diff(self.offsets)), self.members] = 1
+        return np.asarray(covers * self.areas @ covers.T).astype(np.int64)
+
     def to_map(self) -> np.ndarray:
         """(height, width) The cell of each pixel."""
         return np.repeat(self.span_cell, np.diff(self.bounds)).reshape(self.size[::-1]).T

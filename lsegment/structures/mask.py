@@ -50,6 +50,15 @@ class Mask:
         column, row = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), height + 1)
         return cls(size, ((column + origin[0]) * size[0] + row + origin[1]).astype(np.int32).reshape(-1, 2))
 
+    @classmethod
+    def from_box(cls, box_xyxy: Sequence[float] | np.ndarray, size: Size) -> "Mask":
+        """The pixels whose centres lie in the box."""
+        if not np.isfinite(box_xyxy).all():
+            raise ValueError("a box holds a value that is not a finite number")
+        x0, y0, x1, y1 = np.clip(np.rint(box_xyxy), 0, [size[1], size[0]] * 2).astype(int).tolist()
+        columns = np.arange(x0, x1 if y1 > y0 else x0) * size[0]
+        return cls(size, (columns[:, None] + [y0, y1]).astype(np.int32))
+
     @cached_property
     def area(self) -> int:
         return int((self.runs[:, 1] - self.runs[:, 0]).sum())
@@ -65,6 +74,19 @@ class Mask:
         top, bottom = (0, self.size[0]) if wraps else (int(first_y.min()), int(last_y.max()) + 1)
         return (int(first_x[0]), top, int(last_x[-1]) + 1, bottom)
 
+    @property
+    def bbox(self) -> list[int]:
+        """`extent` as COCO's x, y, width, height."""
+        x0, y0, x1, y1 = self.extent
+        return [x0, y0, x1 - x0, y1 - y0]
+
+    def counts(self) -> np.ndarray:
+        """COCO's alternating lengths of unset and set pixels."""
+        edges = self.runs.ravel()
+        joined = np.flatnonzero(edges[1:] == edges[:-1])  # One column's run goes on in the next.
+        edges = np.delete(edges, np.concatenate([joined, joined + 1]))
+        return np.trim_zeros(np.diff(edges, prepend=0, append=self.size[0] * self.size[1]), "b")
+
     def pixels(self) -> np.ndarray:
         """The column-major numbers of the set pixels, ascending."""
         return concatenated_ranges(self.runs[:, 0], self.runs[:, 1])
@@ -78,6 +100,16 @@ class Mask:
         edges = np.stack([starts, starts + self.runs[:, 1] - self.runs[:, 0]], axis=1).ravel()
         lengths = np.diff(edges, prepend=0, append=height * width)
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
+
+    def resized(self, size: Size) -> "Mask":
+        """By nearest neighbour."""
+        x0, y0, x1, y1 = self.extent
+        rows, columns = (
+            ((np.arange(n) + 0.5) * o / n).astype(int) for n, o in zip(size, self.size, strict=True)
+        )
+        (top, bottom), (left, right) = np.searchsorted(rows, [y0, y1]), np.searchsorted(columns, [x0, x1])
+        crop = self.crop()[np.ix_(rows[top:bottom] - y0, columns[left:right] - x0)]
+        return Mask.from_array(crop, size, (int(left), int(top)))
 
     def to_array(self) -> np.ndarray:
         """A boolean array of the whole image."""

@@ -138,9 +138,9 @@ def test_an_interrupted_sweep_resumes_and_its_recipe_reproduces_its_best_trial(t
         unpack_counts(row["pq_counts"], categories, counts[part_of[row["image_id"]]])
     best = json.loads((out / "summary.json").read_text())["results"]["mpps"]
     assert mean_pq(counts["tune"][0, categories.isthing]) == pytest.approx(
-        max(row["pq"] for row in ours), abs=1e-12
+        max(row["score"] for row in ours), abs=1e-12
     )
-    assert mean_pq(counts["report"][0, categories.isthing]) == pytest.approx(best["report_pq"], abs=1e-12)
+    assert mean_pq(counts["report"][0, categories.isthing]) == pytest.approx(best["report_score"], abs=1e-12)
 
     before = snapshot(out)
     assert lsegment(*call).stdout == resumed.stdout and snapshot(out) == before

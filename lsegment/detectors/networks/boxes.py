@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import torch
 
-from lsegment.detectors.networks.convolutions import Streamlined
+from lsegment.detectors.networks.convolutions import streamline
 from lsegment.detectors.settings import DetectorSettings
 from lsegment.hub import HubModel
 from lsegment.pretrained import Pretrained
@@ -27,7 +27,7 @@ class BoxNetwork:
         self.pretrained.set_sides(settings.short_side or usual, settings.long_side)
         body = self.pretrained.network.base_model
         if hasattr(body, "backbone"):
-            body.backbone = Streamlined(body.backbone, settings.precision, device)
+            streamline(body.backbone, settings.precision, device)
         self.decode = self.pretrained.processor.post_process_object_detection
         self.has_own_cap = "top_k" in inspect.signature(self.decode).parameters
 

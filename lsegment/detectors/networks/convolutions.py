@@ -32,25 +32,26 @@ def fold_batch_norms(network: nn.Module) -> None:
                 setattr(parent, name, nn.Identity())
 
 
-class Streamlined(nn.Module):
-    """Runs a convolutional part of a network in half precision and channels-last, but takes and gives fp32.
+def run_in_half(part: nn.Module, precision: devices.Precision, device: str) -> None:
+    """Make a convolutional part of a network run in half precision and channels-last, but take and give fp32.
 
     Such parts are most of the work. The rest stays in fp32, as bf16 would put a box's edges on a grid of
     256 steps.
     """
+    forward = part.to(memory_format=torch.channels_last).forward  # type: ignore[call-overload]
 
-    def __init__(self, part: nn.Module, precision: devices.Precision, device: str) -> None:
-        super().__init__()
-        self.part = part
-        self.precision = precision
-        self.device = device
-        fold_batch_norms(part)
-        dtype = devices.compute_dtype(device, precision)
-        for module in part.modules():
-            if type(module) is nn.Conv2d:
-                module.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def forward(self, pixel_values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        with devices.autocast(self.device, self.precision):
-            features = self.part(pixel_values.contiguous(memory_format=torch.channels_last), *args, **kwargs)
+    def in_half(pixel_values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        with devices.autocast(device, precision):
+            features = forward(pixel_values.contiguous(memory_format=torch.channels_last), *args, **kwargs)
         return tree_map_only(torch.Tensor, lambda t: t.float() if t.is_floating_point() else t, features)
+
+    part.forward = in_half
+
+
+def streamline(part: nn.Module, precision: devices.Precision, device: str) -> None:
+    """`run_in_half` for inference alone: batch norms are folded, and weights are stored as they are used."""
+    fold_batch_norms(part)
+    for module in part.modules():
+        if type(module) is nn.Conv2d:
+            module.to(dtype=devices.compute_dtype(device, precision))
+    run_in_half(part, precision, device)

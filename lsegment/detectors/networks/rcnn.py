@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.models.detection import MaskRCNN
+from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.roi_heads import expand_boxes, expand_masks
 from torchvision.models.detection.transform import resize_boxes
 
-from lsegment.detectors.networks.convolutions import Streamlined
+from lsegment.detectors.networks.convolutions import streamline
+from lsegment.detectors.networks.rcnn_design import costly_parts
 from lsegment.detectors.settings import DetectorSettings
 from lsegment.pretrained import channels_first, proportioned
 from lsegment.structures import Categories, Detections, Mask, Size
@@ -21,7 +22,7 @@ class RcnnDetector:
     """Takes `network` over, and changes it for inference."""
 
     def __init__(
-        self, network: MaskRCNN, categories: Categories, settings: DetectorSettings, device: str
+        self, network: FasterRCNN, categories: Categories, settings: DetectorSettings, device: str
     ) -> None:
         self.network = network.eval().requires_grad_(False).to(device)
         self.categories = categories
@@ -34,9 +35,8 @@ class RcnnDetector:
         heads.score_thresh, heads.nms_thresh = settings.min_score, settings.nms_iou
         heads.detections_per_img = sys.maxsize
         self._all_boxes, heads.postprocess_detections = heads.postprocess_detections, self._wanted_boxes
-        parts = ((network, "backbone"), (network.rpn.head, "conv"), (heads, "box_head"), (heads, "mask_head"))
-        for owner, name in parts:
-            setattr(owner, name, Streamlined(getattr(owner, name), settings.precision, device))
+        for part in costly_parts(network):
+            streamline(part, settings.precision, device)
 
     def detect(self, images: list[np.ndarray]) -> list[Detections]:
         """One image at a time: padding a batch to one size would change each image's result."""
@@ -51,9 +51,13 @@ class RcnnDetector:
         proposals, _ = self.network.rpn(batch, features)
         (found,), _ = self.network.roi_heads(features, proposals, batch.image_sizes)
         boxes = resize_boxes(found["boxes"].cpu(), batch.image_sizes[0], list(size))
-        masks = paste(found["masks"].cpu(), boxes, size)
+        if "masks" in found:
+            masks = paste(found["masks"].cpu(), boxes, size)
+        else:
+            masks = tuple(Mask.from_box(box, size) for box in boxes.tolist())
         scores, labels = found["scores"].cpu().numpy(), found["labels"].cpu().numpy()
-        detections = Detections(size, boxes.numpy(), scores, labels, masks)
+        occlusion = found["occlusion"].cpu().numpy() if "occlusion" in found else None
+        detections = Detections(size, boxes.numpy(), scores, labels, masks, occlusion=occlusion)
         return detections[detections.areas > 0]
 
     def _wanted_boxes(self, *args: Any) -> tuple[list[Tensor], ...]:

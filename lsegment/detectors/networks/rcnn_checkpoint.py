@@ -11,7 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torchvision.models import get_model_weights
-from torchvision.models.detection import MaskRCNN
+from torchvision.models.detection import FasterRCNN
 
 from lsegment.detectors.networks.rcnn_design import Design, build
 from lsegment.errors import InputError, describe, malformed
@@ -79,7 +79,7 @@ class Checkpoint:
             path, files.digest(data), design, _class_names(path, names, len(state[_CLASSIFIER]) - 1), state
         )
 
-    def network(self) -> MaskRCNN:
+    def network(self) -> FasterRCNN:
         network = build(self.design, len(self.classes))
         expected = f"a Mask R-CNN {self.design.version} on {self.design.backbone or 'ResNet-50'}"
         try:
@@ -92,7 +92,7 @@ class Checkpoint:
         return network
 
 
-def write_checkpoint(path: str, network: MaskRCNN, design: Design, classes: Sequence[str]) -> None:
+def write_checkpoint(path: str, network: FasterRCNN, design: Design, classes: Sequence[str]) -> None:
     """One `.safetensors` file that needs no settings to load."""
     state = {key: value.detach().cpu().contiguous() for key, value in network.state_dict().items()}
     about = {"classes": json.dumps(list(classes)), "design": design.model_dump_json()}

@@ -1,4 +1,4 @@
-"""Building torchvision's Mask R-CNN, for inference or for training."""
+"""Building torchvision's Mask R-CNN or Faster R-CNN, for inference or for training."""
 
 from collections import OrderedDict
 from functools import partial
@@ -10,12 +10,19 @@ from torch import Tensor, nn
 from torchvision.models import resnet50
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
-from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead, FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.faster_rcnn import (
+    FasterRCNN,
+    FastRCNNConvFCHead,
+    FastRCNNPredictor,
+    TwoMLPHead,
+)
 from torchvision.models.detection.mask_rcnn import MaskRCNN, MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.models.detection.rpn import RPNHead
 from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
+from lsegment.detectors.networks.rcnn_occlusion import OcclusionHeads
+from lsegment.detectors.networks.rcnn_small import small_parts
 from lsegment.errors import InputError
 from lsegment.settings import Settings
 
@@ -26,8 +33,11 @@ LEVELS = 4
 class Design(Settings):
     """All that is needed, beside the weights, to rebuild a model. The defaults are torchvision's."""
 
-    version: Literal["v1", "v2"] = "v1"
-    """`v2` has batch norm in its pyramid and heads, and deeper heads."""
+    version: Literal["v1", "v2", "small"] = "v1"
+    """`v2` has batch norm in its pyramid and heads, and deeper heads. `small` has a backbone of its own."""
+    masks: bool = True
+    occlusion: bool = False
+    """Faster R-CNN-OC: it has the occlusion branch, and its boxes and masks are amodal."""
     backbone: str | None = None
     """A timm model; by default torchvision's ResNet-50."""
     width: PositiveInt = 256
@@ -39,8 +49,28 @@ class Design(Settings):
     """Of the frozen batch norms in `v1`'s ResNet-50. The published weights were trained with zero."""
 
 
-def build(design: Design, class_count: int, pretrained_backbone: bool = False) -> MaskRCNN:
+def build(design: Design, class_count: int, pretrained_backbone: bool = False) -> FasterRCNN:
     """A model for labels 1 to `class_count`. Only `pretrained_backbone` downloads anything."""
+    if design.version == "small":
+        parts = small_parts(
+            design.width, design.smallest_anchor, ASPECT_RATIOS, class_count + 1, design.masks
+        )
+    else:
+        parts = _pyramid_parts(design, class_count + 1, pretrained_backbone)
+    kind = MaskRCNN if design.masks else FasterRCNN
+    network = kind(min_size=design.short_side, max_size=design.long_side, **parts)
+    if design.occlusion:
+        network.roi_heads = OcclusionHeads(network.roi_heads)
+    return network
+
+
+def costly_parts(network: FasterRCNN) -> list[nn.Module]:
+    """Those that bear half precision."""
+    heads = network.roi_heads
+    return [network.backbone, network.rpn.head.conv, heads.box_head, *[heads.mask_head] * heads.has_mask()]
+
+
+def _pyramid_parts(design: Design, labels: int, pretrained: bool) -> dict[str, Any]:
     is_v2, width = design.version == "v2", design.width
     norm = nn.BatchNorm2d if is_v2 else None
     sizes = tuple((design.smallest_anchor * 2**level,) for level in range(LEVELS + 1))
@@ -49,17 +79,17 @@ def build(design: Design, class_count: int, pretrained_backbone: bool = False) -
         if is_v2
         else TwoMLPHead(width * 7 * 7, 4 * width)
     )
-    return MaskRCNN(
-        (_resnet_pyramid if design.backbone is None else TimmPyramid)(design, norm, pretrained_backbone),
-        min_size=design.short_side,
-        max_size=design.long_side,
-        rpn_anchor_generator=AnchorGenerator(sizes, (ASPECT_RATIOS,) * len(sizes)),
-        rpn_head=RPNHead(width, len(ASPECT_RATIOS), conv_depth=2 if is_v2 else 1),
-        box_head=box_head,
-        box_predictor=FastRCNNPredictor(4 * width, class_count + 1),
-        mask_head=MaskRCNNHeads(width, [width] * 4, 1, norm_layer=norm),
-        mask_predictor=MaskRCNNPredictor(width, width, class_count + 1),
-    )
+    parts = {
+        "backbone": (_resnet_pyramid if design.backbone is None else TimmPyramid)(design, norm, pretrained),
+        "rpn_anchor_generator": AnchorGenerator(sizes, (ASPECT_RATIOS,) * len(sizes)),
+        "rpn_head": RPNHead(width, len(ASPECT_RATIOS), conv_depth=2 if is_v2 else 1),
+        "box_head": box_head,
+        "box_predictor": FastRCNNPredictor(4 * width, labels),
+    }
+    if design.masks:
+        parts["mask_head"] = MaskRCNNHeads(width, [width] * 4, 1, norm_layer=norm)
+        parts["mask_predictor"] = MaskRCNNPredictor(width, width, labels)
+    return parts
 
 
 def _resnet_pyramid(design: Design, norm: Any, pretrained: bool) -> nn.Module:

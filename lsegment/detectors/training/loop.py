@@ -1,6 +1,7 @@
 """Training of Mask R-CNN on one worker of a team. It can stop after any epoch."""
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchvision.models.detection import MaskRCNN
-from torchvision.ops import masks_to_boxes
+from torchvision.models.detection import FasterRCNN
 
+from lsegment import devices
+from lsegment.detectors.networks.convolutions import run_in_half
+from lsegment.detectors.networks.rcnn_design import costly_parts
 from lsegment.detectors.training.examples import Example
 from lsegment.detectors.training.settings import DetectorTrainingSettings
 from lsegment.early_stopping import EarlyStopping
@@ -22,28 +25,33 @@ Examples = Callable[[int], Iterable[Example]]
 TELL_SECONDS = 5
 
 
-def tensors_of(example: Example, mirror: bool, device: str) -> tuple[Tensor, dict[str, Tensor]]:
+def tensors_of(
+    example: Example, mirror: bool, device: str, masks: bool = True
+) -> tuple[Tensor, dict[str, Tensor]]:
     """The image and its target, as torchvision takes them."""
     columns = slice(None, None, -1 if mirror else 1)
     image = torch.from_numpy(example.pixels[:, columns].copy()).to(device).permute(2, 0, 1) / 255
-    objects = torch.from_numpy(example.objects[:, columns].astype(np.int32, order="C")).to(device)
-    masks = objects == torch.arange(1, len(example.labels) + 1, device=device)[:, None, None]
-    boxes = masks_to_boxes(masks)
-    boxes[:, 2:] += 1  # From the last pixel to its far edge.
-    return image, {
-        "boxes": boxes,
-        "labels": torch.tensor(example.labels, device=device),
-        "masks": masks.byte(),
-    }
+    boxes = np.array([mask.extent for mask in example.masks], dtype=np.float32).reshape(-1, 4)
+    if mirror:
+        boxes[:, ::2] = image.shape[2] - boxes[:, 2::-2]
+    target = {"boxes": boxes, "labels": example.labels, "occlusion": example.occlusion.astype(np.float32)}
+    if masks:
+        planes = np.array([mask.to_array()[:, columns] for mask in example.masks], dtype=np.uint8)
+        target["masks"] = planes.reshape(-1, *image.shape[1:])
+    return image, {name: torch.tensor(values, device=device) for name, values in target.items()}
 
 
 class Training:
     def __init__(
-        self, network: MaskRCNN, pretrained: bool, settings: DetectorTrainingSettings, seed: int, team: Team
+        self, network: FasterRCNN, pretrained: bool, settings: DetectorTrainingSettings, seed: int, team: Team
     ) -> None:
         self.network, self.pretrained = network.to(team.device), pretrained
         self.settings, self.seed, self.team = settings, seed, team
         network.roi_heads.fg_bg_sampler.batch_size_per_image = settings.regions_per_image
+        # Gradients in fp16 would need scaling, so a GPU that lacks bf16 trains in fp32.
+        if devices.compute_dtype(team.device, settings.precision) == torch.bfloat16:
+            for part in costly_parts(network):
+                run_in_half(part, "bf16", team.device)
         if pretrained:
             self._freeze_first_layers()
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
@@ -64,13 +72,13 @@ class Training:
             if name.startswith(("conv1.", "bn1.", "layer1.")):
                 parameter.requires_grad_(False)
 
-    def run(self, training: Examples, validation: Examples) -> None:
-        """Leaves the network with the weights of its best epoch."""
+    def run(self, training: Examples, validation: Examples, images: int) -> None:
+        """Leaves the network with the weights of its best epoch. `images` is this worker's, in an epoch."""
         state, team = self.state, self.team
         stopping = EarlyStopping(state, self.settings.epochs, self.settings.patience)
         shared, saved_at = team.share(self.network), time.monotonic()
         while stopping.goes_on:
-            trained = self._train(shared, training(state["epoch"]))
+            trained = self._train(shared, training(state["epoch"]), images)
             loss = self._validate(validation(state["epoch"]))
             stopping.end_epoch("the detector", -loss, self.network)
             state["history"].append({"epoch": state["epoch"], "training": trained, "validation": loss})
@@ -82,7 +90,7 @@ class Training:
                 saved_at = time.monotonic()
         stopping.restore_best(self.network)
 
-    def _train(self, shared: nn.Module, examples: Iterable[Example]) -> float:
+    def _train(self, shared: nn.Module, examples: Iterable[Example], images: int) -> float:
         settings, state, team = self.settings, self.state, self.team
         # Seeded by position, so that a resumed run draws what an unbroken one would.
         torch.manual_seed(hash((self.seed, state["epoch"], team.rank)))
@@ -94,8 +102,11 @@ class Training:
         total, count, told_at, remaining = 0.0, 0, time.monotonic(), iter(examples)
         while batch := list(itertools.islice(remaining, settings.batch_size)):
             state["steps"] += 1
+            rate = settings.learning_rate * min(state["steps"] / max(settings.warmup_steps, 1), 1)
+            if settings.schedule == "cosine":
+                rate *= (1 + math.cos(math.pi * (state["epoch"] + count / images) / settings.epochs)) / 2
             for group in self.optimiser.param_groups:
-                group["lr"] = settings.learning_rate * min(state["steps"] / max(settings.warmup_steps, 1), 1)
+                group["lr"] = rate
             loss = self._loss(shared, batch, settings.mirror)
             if not loss.isfinite():
                 raise RunError(
@@ -125,6 +136,7 @@ class Training:
         return self.team.total(total) / self.team.total(count)
 
     def _loss(self, network: nn.Module, batch: list[Example], mirror: bool) -> Tensor:
-        pairs = [tensors_of(each, mirror and bool(torch.rand(()) < 0.5), self.team.device) for each in batch]
+        device, masks = self.team.device, self.settings.masks
+        pairs = [tensors_of(each, mirror and bool(torch.rand(()) < 0.5), device, masks) for each in batch]
         losses = network([image for image, _ in pairs], [target for _, target in pairs])
         return torch.stack(list(losses.values())).sum()

@@ -5,18 +5,24 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from lsegment.detectors.settings import Side
+from lsegment.devices import Precision
 from lsegment.settings import Settings
 
-NEW_NETWORKS = ("backbone", "scratch")
+FROM_NOTHING = ("scratch", "small")
+NEW_NETWORKS = ("backbone", *FROM_NOTHING)
 
 
 class DetectorTrainingSettings(Settings):
     start: str = "maskrcnn_resnet50_fpn"
-    """A torchvision name, a checkpoint, a model folder, `backbone` (new but for ImageNet's), or `scratch`."""
+    """A torchvision name, a checkpoint, a model folder, or a new network: `backbone`, `scratch` or `small`."""
+    occlusion: bool = False
+    """Train Faster R-CNN-OC: amodal boxes, and a score for being in front. The truth needs amodal masks."""
+    masks: bool = True
+    """Whether the network has a mask head."""
     backbone: str | None = None
     """A timm model, for a new network or a checkpoint that does not name its own. By default ResNet-50."""
     width: PositiveInt | None = None
-    """Channels of a new network's pyramid and heads; 256 by default."""
+    """Channels of a new network's pyramid and heads; 256 by default, and 64 for `small`."""
     smallest_anchor: PositiveInt | None = None
     """In pixels of the scaled image. By default the start's own, or 32."""
     short_side: Side | None = None
@@ -39,6 +45,10 @@ class DetectorTrainingSettings(Settings):
     weight_decay: NonNegativeFloat = 0.0005
     warmup_steps: NonNegativeInt = 100
     """The learning rate rises from zero over these."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """`cosine` brings the learning rate down to nothing over `epochs`."""
+    precision: Precision = "fp32"
+    """Of the convolutions. `auto` is bf16 where the hardware has it."""
     max_gradient_norm: PositiveFloat | None = 10
     """Longer gradients are shortened. Null leaves them."""
     mirror: bool = True
@@ -53,4 +63,6 @@ class DetectorTrainingSettings(Settings):
     def _fits_the_start(self) -> Self:
         if self.width and self.start not in NEW_NETWORKS:
             raise ValueError(f"width is for a new network; set start to {' or '.join(NEW_NETWORKS)}")
+        if self.precision == "fp16":
+            raise ValueError("precision: fp16 is for inference; train in bf16 or fp32")
         return self

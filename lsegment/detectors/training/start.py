@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lsegment.detectors.maskrcnn import PUBLISHED, locate, read_checkpoint
-from lsegment.detectors.training.settings import NEW_NETWORKS, DetectorTrainingSettings
+from lsegment.detectors.training.settings import FROM_NOTHING, NEW_NETWORKS, DetectorTrainingSettings
 from lsegment.errors import InputError, describe
 from lsegment.structures.categories import name_key
 
 if TYPE_CHECKING:
-    from torchvision.models.detection import MaskRCNN
+    from torchvision.models.detection import FasterRCNN
 
     from lsegment.detectors.networks.rcnn_checkpoint import Checkpoint
 
@@ -28,17 +28,18 @@ class Start:
         self.settings, self.old_classes = settings, old_classes
         self.is_new = settings.start in NEW_NETWORKS
         self.source = settings.start if self.is_new else locate(settings.start)
-        if settings.backbone and self.source in PUBLISHED:
+        if settings.backbone and self.source in (*PUBLISHED, "small"):
             raise InputError(
                 f"{self.source} has its own backbone; for {settings.backbone}, "
-                f"set detector_training.start to {' or '.join(NEW_NETWORKS)}"
+                "set detector_training.start to backbone or scratch"
             )
         from lsegment.detectors.networks.rcnn_design import Design
 
         checkpoint = None if self.is_new else self._checkpoint()
         # v1's ResNet-50 has frozen batch norms, which only trained weights can fill.
         version = "v2" if self.source == "scratch" and not settings.backbone else "v1"
-        design = checkpoint.design if checkpoint else Design(version=version)
+        new = Design(version="small", width=64) if self.source == "small" else Design(version=version)
+        design = checkpoint.design if checkpoint else new
         asked = settings.model_dump(include=set(Design.model_fields), exclude_none=True)
         asked.setdefault("long_side", max(design.long_side, settings.short_side or 0))
         self.design = design.model_copy(update=asked)
@@ -47,9 +48,9 @@ class Start:
 
     @property
     def is_pretrained(self) -> bool:
-        return self.source != "scratch"
+        return self.source not in FROM_NOTHING
 
-    def network(self, classes: Sequence[str]) -> "MaskRCNN":
+    def network(self, classes: Sequence[str]) -> "FasterRCNN":
         """For these classes. Those that the start knew, by name, keep their rows of the last layers."""
         from lsegment.detectors.networks.rcnn_design import build
 
@@ -69,6 +70,8 @@ class Start:
         ]
         state = network.state_dict()
         for key, old in checkpoint.network().state_dict().items():
+            if key not in state:  # Of a head that this network goes without.
+                continue
             if rows := _ROWS_PER_LABEL.get(key.rpartition(".")[0] + "."):
                 for new_label, old_label in pairs:
                     state[key].unflatten(0, (-1, rows))[new_label] = old.unflatten(0, (-1, rows))[old_label]

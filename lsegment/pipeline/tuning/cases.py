@@ -9,11 +9,13 @@ import numpy as np
 
 from lsegment.datasets.index import ImageId
 from lsegment.errors import InputError, describe
-from lsegment.evaluation.pq import add_counts
+from lsegment.evaluation.counting import counted
+from lsegment.evaluation.pq import IOU, TP, add_counts
 from lsegment.pipeline.plan import Plan
 from lsegment.pipeline.stage import Item
-from lsegment.selection.base import Evidence, Selector
-from lsegment.structures import Categories, Cells, Detections, Panoptic
+from lsegment.pipeline.tuning.settings import Objective
+from lsegment.selection.base import Decision, Evidence, Scene, Selector
+from lsegment.structures import Categories, Detections, Panoptic
 from lsegment.structures.panoptic import overlap_spans
 
 
@@ -59,8 +61,8 @@ def make_cases(plan: Plan, items: list[Item]) -> dict[int, Case | str]:
             return describe(error)
         found = item.detections
         evidence = {plan.recipe.selector.name: item.payload}
-        if "heuristic" not in evidence:
-            evidence["heuristic"] = Evidence(Cells.cut(found.masks, found.size))
+        if (baseline := plan.recipe.baseline).name not in evidence:
+            [evidence[baseline.name]] = plan.selector(baseline).gather([Scene(found, None)], "cpu")
         judged = {name: Judged.of(each, truth) for name, each in evidence.items()}
         classes = plan.categories.positions(truth.category_ids)
         return Case(
@@ -71,18 +73,33 @@ def make_cases(plan: Plan, items: list[Item]) -> dict[int, Case | str]:
 
 
 def thing_counts(
-    cases: Sequence[Case], selector: Selector[Any], changes: Mapping[str, Any], categories: Categories
+    cases: Sequence[Case],
+    selector: Selector[Any],
+    changes: Mapping[str, Any],
+    categories: Categories,
+    objective: Objective = "pq",
 ) -> np.ndarray:
-    """(things, 4) counts over the cases, as `segment` would score them with these settings changed."""
+    """(things, 4) counts over the cases, as `segment` would score them with these settings changed.
+
+    Their `mean_pq` is the objective. For an accuracy they are one row, in which each image is a match with an
+    IoU of 0 or 1.
+    """
     settings = type(selector.settings).model_validate(selector.settings.model_dump() | dict(changes))
     counts = np.zeros((len(categories), 4))
     for case in cases:
         judged = case.judged[settings.name]
         selection = selector.decide(case.detections, judged.evidence, settings)
-        table = _overlaps(judged.shared, selection.owners, len(case.true_classes), len(case.detections))
-        classes = categories.positions(selection.category_ids)
-        add_counts(table, case.true_classes, case.iscrowd, classes, categories.isthing, 0, counts)
-    return counts[categories.isthing]
+        classes, is_thing = (
+            categories.positions(selection.category_ids),
+            categories.isthing[case.true_classes],
+        )
+        if objective == "pq":
+            table = _overlaps(judged.shared, selection.owners, len(case.true_classes), len(case.detections))
+            add_counts(table, case.true_classes, case.iscrowd, classes, categories.isthing, 0, counts)
+        elif not case.iscrowd[is_thing].any():
+            verdict = counted(case.true_classes[is_thing], classes[selection.decisions == Decision.SELECTED])
+            counts[0, [IOU, TP]] += verdict.count_right if objective == "count" else verdict.labels_right, 1
+    return counts[categories.isthing] if objective == "pq" else counts[:1]
 
 
 @numba.njit(cache=True)

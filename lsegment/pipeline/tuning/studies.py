@@ -43,7 +43,7 @@ class Studies:
                 params = {key: trial[name][key] for key in space}
                 study.add_trial(
                     optuna.create_trial(
-                        params=params, distributions=self._distributions[name], value=trial[name]["pq"]
+                        params=params, distributions=self._distributions[name], value=trial[name]["score"]
                     )
                 )
             if not earlier:
@@ -62,4 +62,4 @@ class Studies:
         asked = self._open.pop(trial_id)
         for name, trial in asked.items():
             self._studies[name].tell(trial, scores[name])
-        return {name: {"pq": scores[name], **trial.params} for name, trial in asked.items()}
+        return {name: {"score": scores[name], **trial.params} for name, trial in asked.items()}

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,6 @@ from lsegment.pipeline.stuff import StuffSettings
 from lsegment.pipeline.tuning.cases import Case, thing_counts
 from lsegment.pipeline.tuning.split import FITTED, REPORT, TUNE, group_names, split
 from lsegment.selection.base import Selector, Span
-from lsegment.selection.heuristic import Heuristic, HeuristicSettings
 from lsegment.storage import files, models
 from lsegment.storage.schemas import id_type
 from lsegment.storage.tables import write_table
@@ -30,7 +30,7 @@ from lsegment.storage.workspace import CHECKPOINTS, Workspace
 
 Space = Mapping[str, Span | Sequence[Any]]
 Trial = dict[str, dict[str, Any]]
-"""By selector name: the settings tried, and their things `pq` on the tuning part."""
+"""By selector name: the settings tried, and their `score` on the tuning part."""
 
 
 class Sweep:
@@ -45,14 +45,16 @@ class Sweep:
             dataset, self.index, recipe.model_copy(update={"stuff": StuffSettings()})
         )
         self.selector = selector = plan.selector()
-        baseline = Heuristic(HeuristicSettings(), plan.categories.things)
-        self.selectors: dict[str, Selector[Any]] = {"heuristic": baseline, recipe.selector.name: selector}
+        self.selectors = {
+            recipe.baseline.name: plan.selector(recipe.baseline),
+            recipe.selector.name: selector,
+        }
         self.spaces: dict[str, Space] = {name: each.search_space for name, each in self.selectors.items()}
         self.spaces[recipe.selector.name] = _narrowed(selector, recipe.tune.space)
         group_names([record.file_name for record in self.index.records(limit)], recipe.tune.group)
         call = [
             input_digest(dataset, self.index, limit),
-            recipe.model_dump(mode="json", include={"selector", "tune", "seed", "stuff"}),
+            recipe.model_dump(mode="json", include={"selector", "baseline", "tune", "seed", "stuff"}),
             [plan.detector and plan.detector.fingerprint, plan.occlusion.fingerprint, selector.fingerprint],
         ]
         self.workspace = Workspace.open(output, "tune", call, overwrite)
@@ -86,7 +88,7 @@ class Sweep:
             for k, trial in enumerate(trials)
             for n, tried in trial.items()
         ]
-        columns = dict.fromkeys(["trial", "selector", "pq", *(key for row in rows for key in row)])
+        columns = dict.fromkeys(["trial", "selector", "score", *(key for row in rows for key in row)])
         write_table(
             file("trials.parquet"), pa.table({key: [row.get(key) for row in rows] for key in columns})
         )
@@ -102,32 +104,31 @@ class Sweep:
         for case, group, part in zip(self.cases, self.groups, self.parts, strict=True):
             if part == REPORT:
                 reported[group].append(case)
-        results, counts = {}, {}
+        results, counts, baseline = {}, {}, self.recipe.baseline.name
+        count = partial(thing_counts, categories=self.plan.categories, objective=self.recipe.tune.objective)
         for each, selector in self.selectors.items():
-            best = max(range(len(trials)), key=lambda k: trials[k][each]["pq"])
-            settings = {key: value for key, value in trials[best][each].items() if key != "pq"}
-            counts[each] = np.stack(
-                [thing_counts(c, selector, settings, self.plan.categories) for c in reported.values()]
-            )
-            untuned = sum(thing_counts(c, selector, {}, self.plan.categories) for c in reported.values())
+            best = best_trial([trial[each] for trial in trials])
+            settings = {key: value for key, value in trials[best][each].items() if key != "score"}
+            counts[each] = np.stack([count(cases, selector, settings) for cases in reported.values()])
+            untuned = sum(count(cases, selector, {}) for cases in reported.values())
             results[each] = {
                 "trial": best,
                 "settings": settings,
-                "tune_pq": trials[best][each]["pq"],
-                "report_pq": float(mean_pq(counts[each].sum(axis=0))),
-                "untuned_report_pq": float(mean_pq(np.asarray(untuned))),
-                "all_images_pq": float(
-                    mean_pq(thing_counts(self.cases, selector, settings, self.plan.categories))
-                ),
+                "tune_score": trials[best][each]["score"],
+                "report_score": float(mean_pq(counts[each].sum(axis=0))),
+                "untuned_report_score": float(mean_pq(np.asarray(untuned))),
+                "all_images_score": float(mean_pq(count(self.cases, selector, settings))),
             }
-        everything = np.ones(len(self.plan.categories.things), dtype=bool)
+        everything = np.ones(counts[name].shape[1], dtype=bool)
         summary = {
             "selector": name,
+            "baseline": baseline,
+            "objective": self.recipe.tune.objective,
             "trials": len(trials),
             "images": {part: self.parts.count(part) for part in (TUNE, REPORT, FITTED)},
             "groups": len(set(self.groups)),
             "results": results,
-            "against_heuristic": asdict(PairedBootstrap(counts["heuristic"], counts[name]).over(everything)),
+            "against_baseline": asdict(PairedBootstrap(counts[baseline], counts[name]).over(everything)),
             "notes": self.notes,
         }
         files.write_bytes(
@@ -148,6 +149,20 @@ class Sweep:
             "stuff": recipe.stuff.model_copy(update={"labels": None, "results": None}),
         }
         return recipe.model_copy(update=changes)
+
+
+def best_trial(trials: Sequence[Mapping[str, Any]]) -> int:
+    """Accuracies often tie. Then the first trial, which is the recipe's, wins; else the most central one."""
+    scores = np.array([trial["score"] for trial in trials])
+    tied = np.flatnonzero(scores == scores.max())
+    if tied[0] == 0:
+        return 0
+    off_centre = np.zeros(len(tied))
+    for key in trials[0]:
+        if isinstance(trials[0][key], float):
+            values = np.array([trials[k][key] for k in tied])
+            off_centre += np.abs(values - np.median(values)) / (np.ptp(values) or 1)
+    return int(tied[off_centre.argmin()])
 
 
 def _narrowed(selector: Selector[Any], given: Space) -> Space:

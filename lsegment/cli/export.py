@@ -1,0 +1,5 @@
+"""`lsegment export`."""
+
+
+def export() -> None:
+    """Example: lsegment export RUN"""

@@ -1,0 +1,5 @@
+"""`lsegment report`."""
+
+
+def report() -> None:
+    """Example: lsegment report RUN"""
