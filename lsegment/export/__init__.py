@@ -1,1 +1,1 @@
-"""To be written."""
+"""A complete run in other tools' formats, one file for each."""
