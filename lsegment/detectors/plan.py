@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -56,13 +57,13 @@ class _Renamed:
         ]
 
 
-def plan_detector(settings: DetectorSettings) -> DetectorPlan:
-    """Check the settings and fetch the weights, or raise `InputError`."""
-    if settings.kind not in FAMILIES and not _IMPORT_PATH.fullmatch(settings.kind):
+def plan_detector(settings: DetectorSettings, own: Any = None) -> DetectorPlan:
+    """Check the settings and fetch the weights, or raise `InputError`. `own` is a user's class or object."""
+    if own is None and settings.kind not in FAMILIES and not _IMPORT_PATH.fullmatch(settings.kind):
         raise InputError(
             f"unknown detector kind {settings.kind!r}; choose from {', '.join(FAMILIES)} or module:Class"
         )
-    family = FAMILIES.get(settings.kind, Custom)(settings)
+    family = FAMILIES.get(settings.kind, Custom)(settings) if own is None else Custom(settings, own)
     categories, new_ids = labels.renamed(family.categories, settings.rename)
     fingerprint = files.digest(
         OUTPUT_VERSION,

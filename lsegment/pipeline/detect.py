@@ -21,11 +21,11 @@ from lsegment.structures.detections import require_few_enough
 
 
 class Photo:
-    """An image file that is decoded only if a network asks for its pixels."""
+    """An image file that is decoded only if a network asks for its pixels. `data` saves reading it."""
 
-    def __init__(self, dataset: Dataset, record: Record) -> None:
+    def __init__(self, dataset: Dataset, record: Record, data: bytes | None = None) -> None:
         self.record = record
-        self.data = dataset.image_bytes(record)
+        self.data = dataset.image_bytes(record) if data is None else data
         self.digest = files.digest(self.data)
         self.computed: list[str] = []
         self.size: Size = checked_size(self.data, record.path)
@@ -41,18 +41,35 @@ class Photo:
         return decode_image(self.data, self.record.path)
 
 
+class _Decoded(Photo):
+    """Pixels that have no file."""
+
+    def __init__(self, record: Record, pixels: np.ndarray) -> None:
+        self.record, self.pixels, self.data, self.computed = record, pixels, b"", []
+        self.size = (pixels.shape[0], pixels.shape[1])
+        self.digest = files.digest(self.size, pixels.tobytes())
+
+
 class Uncached(RunError):
     """Raised instead of running a network, in a dry run. The message says which."""
 
 
 class Detect(Stage):
+    """A batch whose items all bring their candidates keeps those."""
+
     name = "detect"
 
     def __init__(self, plan: Plan, keep_data: bool, cache_only: bool = False) -> None:
         self.plan, self.keep_data, self.cache_only = plan, keep_data, cache_only
 
     def process(self, items: list[Item]) -> list[Item]:
-        photos = [Photo(self.plan.dataset, item.record) for item in items]
+        photos = [
+            Photo(self.plan.dataset, item.record, item.data)
+            if item.pixels is None
+            else _Decoded(item.record, item.pixels)
+            for item in items
+        ]
+        given = [item.detections for item in items if item.detections is not None]
         return [
             replace(
                 item,
@@ -60,11 +77,12 @@ class Detect(Stage):
                 size=photo.size,
                 digest=photo.digest,
                 data=photo.data if self.keep_data else None,
+                pixels=item.pixels if self.keep_data else None,
                 detections=replace(found, occlusion=self._occlusion(photo, found)),
                 stuff=self._stuff(photo),
                 computed=tuple(photo.computed),
             )
-            for item, photo, found in zip(items, photos, self._candidates(photos), strict=True)
+            for item, photo, found in zip(items, photos, given or self._candidates(photos), strict=True)
         ]
 
     def _will_compute(self, photo: Photo, what: str) -> None:

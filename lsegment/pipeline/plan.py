@@ -34,7 +34,7 @@ class Plan:
     """The run's: the things, and then `background` or the stuff source's classes."""
     detections: str | None
     detector: DetectorPlan | None
-    """None if the candidates come from the `detections` file."""
+    """None if the candidates come from the `detections` file, or with the items."""
     occlusion: Occlusion
     stuff: StuffSource | None
     cache: Cache
@@ -42,7 +42,9 @@ class Plan:
 
     @property
     def detector_name(self) -> str:
-        return self.detector.name if self.detector else f"results file {self.detections}"
+        if self.detector:
+            return self.detector.name
+        return f"results file {self.detections}" if self.detections else "given candidates"
 
     @property
     def detects_with_networks(self) -> bool:
@@ -105,17 +107,24 @@ def require_amodal(dataset: Dataset, purpose: str) -> None:
         )
 
 
-def make_plan(dataset: Dataset, index: Index, recipe: Recipe) -> Plan:
-    """Raises `InputError` for anything that can be known to be wrong without running a network."""
+def make_plan(
+    dataset: Dataset, index: Index, recipe: Recipe, own_detector: Any = None, given: Categories | None = None
+) -> Plan:
+    """Raises `InputError` for anything that can be known to be wrong without running a network.
+
+    `own_detector` is a user's class or object. With `given`, the items bring candidates of those things.
+    """
     notes = list(dataset.notes)
     named = dataset.categories or None
     detections = files.absolute(recipe.detections) if recipe.detections else None
     detector, needs_masks = None, selector_class(recipe.selector.name).needs_masks
-    if detections:
+    if given is not None:
+        things = given
+    elif detections:
         things = dataset.things_for_results(detections)
         notes += attach_results(detections, "results", index, things, needs_masks)
     else:
-        detector = plan_detector(recipe.detector)
+        detector = plan_detector(recipe.detector, own_detector)
         things = (named or detector.categories).things
         notes += _match_notes(detector, things, dataset.path)
         if needs_masks and not detector.family.has_masks:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lsegment.datasets.images import decode_image
 from lsegment.pipeline.plan import Plan
 from lsegment.pipeline.stage import Item, Stage
@@ -15,6 +17,14 @@ from lsegment.structures import Panoptic
 EVIDENCE_VERSION = 1
 """Raise it when a change to the code changes evidence, so that what is cached is not reused."""
 PIXELS_AT_ONCE = 50_000_000
+
+
+def _pixels(item: Item) -> np.ndarray | None:
+    return decode_image(item.data, item.record.path) if item.data else item.pixels
+
+
+def _with_evidence(item: Item, evidence: Evidence, computed: tuple[str, ...] = ()) -> Item:
+    return replace(item, data=None, pixels=None, payload=evidence, computed=item.computed + computed)
 
 
 class Gather(Stage):
@@ -46,16 +56,14 @@ class Gather(Stage):
             for done in self._gather(missing[start : start + step])
         )
         return [
-            next(fresh) if arrays is None else replace(item, data=None, payload=Evidence.from_arrays(arrays))
+            next(fresh) if arrays is None else _with_evidence(item, Evidence.from_arrays(arrays))
             for item, arrays in zip(items, stored, strict=True)
         ]
 
     def _gather(self, items: list[Item]) -> list[Item]:
         networks = self.selector.runs_networks
         scenes = [
-            Scene(
-                item.detections, decode_image(item.data, item.record.path) if networks and item.data else None
-            )
+            Scene(item.detections, _pixels(item) if networks else None)
             for item in items
             if item.detections is not None
         ]
@@ -63,9 +71,7 @@ class Gather(Stage):
         for item, evidence in zip(items, self.selector.gather(scenes, self.device), strict=True):
             if networks:
                 self.plan.cache.put("evidence", self.key(item), evidence.to_arrays())
-            done.append(
-                replace(item, data=None, payload=evidence, computed=item.computed + ("evidence",) * networks)
-            )
+            done.append(_with_evidence(item, evidence, ("evidence",) * networks))
         return done
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from lsegment.datasets.index import Record
 from lsegment.errors import InputError, RunError, describe
 from lsegment.pipeline.stuff import Stuff
@@ -24,6 +26,8 @@ class Item:
     """Of the image file's bytes."""
     data: bytes | None = None
     """The image file, while a later stage needs it."""
+    pixels: np.ndarray | None = None
+    """In place of `data`, for an image that a caller had in memory."""
     detections: Detections | None = None
     stuff: Stuff | None = None
     panoptic: Panoptic | None = None

@@ -1,5 +1,6 @@
 """Selectors by name. A name with a colon is the import path of a user's own `Selector`."""
 
+import inspect
 from typing import Any
 
 from lsegment.errors import InputError
@@ -18,6 +19,15 @@ SELECTORS = {
     "soft-nms": "lsegment.selection.suppression:SoftNms",
     "diou-nms": "lsegment.selection.suppression:Nms",
 }
+_REGISTERED: dict[str, type] = {}
+
+
+def register(own: type) -> str:
+    """A name, good in this process, for a class that may have no import path: a notebook's, or a function's."""
+    name = f"{own.__module__}:{own.__qualname__}"
+    while _REGISTERED.setdefault(name, own) is not own:  # A cell that is run again makes a new class.
+        name += "'"
+    return name
 
 
 def selector_class(name: str) -> type[Selector[Any]]:
@@ -25,7 +35,11 @@ def selector_class(name: str) -> type[Selector[Any]]:
         raise InputError(
             f"unknown selector {name!r}; choose from {', '.join(SELECTORS)}, or give module:Class"
         )
-    found = import_class(SELECTORS.get(name, name))
+    found = _REGISTERED.get(name) or import_class(SELECTORS.get(name, name))
     if not (isinstance(found, type) and issubclass(found, Selector)):
         raise InputError(f"{name} is not a subclass of lsegment.selection.base.Selector")
+    if lacking := [key for key in ("settings_class", "search_space") if not hasattr(found, key)]:
+        raise InputError(f"{name} needs the class attribute `{lacking[0]}`; see lsegment.selection.base")
+    if inspect.isabstract(found):
+        raise InputError(f"{name} needs a `decide` method; see lsegment.selection.base")
     return found
