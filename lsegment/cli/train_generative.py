@@ -17,11 +17,13 @@ def generative(
 ) -> None:
     """Train the pixel models of MPPS (GLF) and DSAM (a VAE) on labelled images.
 
+    With generative.kinds=[decoder], as in the shapes recipe, it trains DSA's decoder; with [pop], POP's templates.
     The same command again resumes from the last checkpoint.
 
     Example: lsegment train generative train/panoptic.json --output models/pixels
     """
     from lsegment.pipeline.backlog import input_digest
+    from lsegment.pipeline.crops import CutFrames
     from lsegment.pipeline.plan import open_source, require_truth
     from lsegment.pipeline.stage import Item
     from lsegment.storage.models import ModelFolder
@@ -37,14 +39,26 @@ def generative(
         from lsegment.cli.train_pop import train_pop
 
         return train_pop(dataset, index, limit, resolved, workspace)
-    if not workspace.is_complete:
+    items = map(Item, index.records(limit))
+    if not workspace.is_complete and resolved.generative.kinds == ("decoder",):
+        cut = CutFrames(dataset, categories.things, resolved.generative)
+        from lsegment.distributed.train_decoder import train_decoder
+
+        with watching() as watcher:
+            train_decoder(cut, items, resolved, workspace, watcher)
+    elif not workspace.is_complete:
         from lsegment.distributed.train_generative import train_generative
 
         with watching() as watcher:
-            count = index.count(limit)
-            train_generative(dataset, map(Item, index.records(limit)), count, resolved, workspace, watcher)
+            train_generative(dataset, items, index.count(limit), resolved, workspace, watcher)
     manifest = ModelFolder.open(workspace.path, "generative").manifest
-    for kind, tables in manifest["tables"].items():
+    if "decoder" in manifest["weights"]:
+        say(
+            "Negative ELBO: {training:,.1f}; on validation, {validation:,.1f}.".format(
+                **manifest["history"][-1]
+            )
+        )
+    for kind, tables in manifest.get("tables", {}).items():
         _show_tables({"glf": "GLF objective", "vae": "VAE ELBO"}[kind], tables)
     say("", *manifest["notes"], f"The model is in {workspace.path}; give it to `segment` with --model.")
 

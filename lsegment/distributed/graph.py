@@ -38,7 +38,7 @@ def configure(settings: ResourceSettings) -> None:
     silence_ray()
 
 
-def _pack(objects: Iterable[Any]) -> pa.Table:
+def pack(objects: Iterable[Any]) -> pa.Table:
     return pa.table(
         {"object": pa.array([pickle.dumps(each, protocol=5) for each in objects], pa.large_binary())}
     )
@@ -72,7 +72,7 @@ def listed(items: Iterable[Item], claim: Claim, batch_size: int) -> Dataset:
         claim.check()
         for number in batch["id"].to_pylist():
             lines = read_table(files.join(folder, f"{number}.parquet"))["line"].to_pylist()
-            yield _pack(Item(Record(*fields), stamp) for stamp, *fields in map(json.loads, lines))
+            yield pack(Item(Record(*fields), stamp) for stamp, *fields in map(json.loads, lines))
 
     # The tasks of `ray.data.range` and of `repartition` each want a whole CPU, which the pools may never leave
     # free. The second has no argument for that, so it is set on the operator.
@@ -101,7 +101,7 @@ class StageActor:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         parts = surviving_crashes(self.stage.name, self.stage, self.stage, unpack(batch), self.token)
-        return _pack(itertools.chain.from_iterable(parts))
+        return pack(itertools.chain.from_iterable(parts))
 
 
 def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim, batch_size: int) -> Dataset:
@@ -122,7 +122,7 @@ def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim, batch_size
 def in_tasks(dataset: Dataset, work: Callable[[list[Item]], Any], at_once: int) -> Dataset:
     """`work` makes one object of each batch."""
     return dataset.map_batches(
-        lambda batch: _pack([work(unpack(batch))]),
+        lambda batch: pack([work(unpack(batch))]),
         batch_format="pyarrow",
         num_cpus=0,
         compute=TaskPoolStrategy(size=at_once),

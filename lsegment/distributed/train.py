@@ -11,11 +11,12 @@ from ray.data import Dataset
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Queue
 
-from lsegment.distributed.graph import use_threads
+from lsegment.distributed.graph import unpack, use_threads
 from lsegment.distributed.loopback import LoopbackConfig
 from lsegment.distributed.resources import require_possible
 from lsegment.distributed.session import joins_a_cluster, silence_ray
 from lsegment.distributed.storage import ray_storage
+from lsegment.pipeline.stage import Item
 from lsegment.storage.workspace import CHECKPOINTS, Workspace
 from lsegment.team import Team
 from lsegment.watcher import Watcher
@@ -95,6 +96,13 @@ class RayTeam(Team):
     def shard(self, name: str) -> Any:
         """This worker's part of a dataset that is split, or all of one that is not: a `DataIterator`."""
         return ray.train.get_dataset_shard(name)
+
+    def items(self, name: str) -> list[Item]:
+        """A shard of items, in the source's order."""
+        batches = self.shard(name).iter_batches(batch_size=None, batch_format="pyarrow")
+        return sorted(
+            (item for batch in batches for item in unpack(batch)), key=lambda item: item.record.position
+        )
 
 
 class _Trainer(TorchTrainer):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lsegment.distributed import graph
 from lsegment.distributed.segment import prepare, through_pools
 from lsegment.distributed.session import ray_session
 from lsegment.distributed.train import RayTeam, train_on_ray
@@ -52,12 +51,7 @@ def _detector_name(plan: Plan) -> str:
 def _fit(plan: Plan, backbone: HubModel | None, shards: list[str], claim: Claim, team: RayTeam) -> None:
     from lsegment.selection.posterior.fitting import Fitting
 
-    items: list[Item] = []
-    for name in shards:
-        batches = team.shard(name).iter_batches(batch_size=None, batch_format="pyarrow")
-        items += sorted(
-            (i for batch in batches for i in graph.unpack(batch)), key=lambda i: i.record.position
-        )
+    items = [item for name in shards for item in team.items(name)]
     usable, errors = [item for item in items if not item.error], [item.error for item in items if item.error]
     require_mostly_usable(len(usable), errors)
     settings = plan.recipe.selector_training

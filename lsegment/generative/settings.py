@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from lsegment.generative.decoder.settings import DecoderTrainingSettings
 from lsegment.generative.pop.settings import PopTrainingSettings
 from lsegment.settings import Settings
 
@@ -75,6 +76,7 @@ class GenerativeSettings(Settings):
     workers: PositiveInt = 1
     checkpoint_seconds: float = Field(60, ge=0)
     """A checkpoint is saved after the first epoch that ends this long after the last one."""
+    decoder: DecoderTrainingSettings = DecoderTrainingSettings()
     pop: PopTrainingSettings = PopTrainingSettings()
 
     @property

@@ -63,6 +63,13 @@ class Cells:
         """The cells of one mask."""
         return self.members[self.offsets[mask] : self.offsets[mask + 1]]
 
+    def mask(self, mask: int) -> Mask:
+        """One mask again."""
+        is_member = np.zeros(len(self), dtype=np.int8)
+        is_member[self.of(mask)] = 1
+        edges = np.flatnonzero(np.diff(is_member[self.span_cell], prepend=0, append=0))
+        return Mask(self.size, self.bounds[edges].reshape(-1, 2))
+
     @cached_property
     def mask_areas(self) -> np.ndarray:
         return np.diff(np.concatenate([[0], np.cumsum(self.areas[self.members])])[self.offsets])

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from functools import partial
 from typing import Any, Literal
 
-import timm
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torchvision.models import resnet50
@@ -106,6 +105,8 @@ class TimmPyramid(nn.Module):
 
     def __init__(self, design: Design, norm: Any, pretrained: bool) -> None:
         super().__init__()
+        import timm  # It takes a second.
+
         name = design.backbone
         if not timm.is_model(name):
             raise InputError(f"backbone {name!r} is not a timm model")
