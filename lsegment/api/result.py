@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,12 @@ class Result:
     """
 
     def __init__(
-        self, done: Item, given: Item, categories: Categories, positions: np.ndarray | None = None
+        self,
+        done: Item,
+        given: Item,
+        categories: Categories,
+        notes: Sequence[str] = (),
+        positions: np.ndarray | None = None,
     ) -> None:
         assert done.detections is not None
         self._found, self._panoptic, self._given = done.detections, done.result, given
@@ -50,6 +55,8 @@ class Result:
         """Higher wants review sooner."""
         self.caveat: str | None = self._selection.caveat
         """Set if the selector could not judge the image as usual."""
+        self.notes: list[str] = list(notes)
+        """What the command's summary would say about the models, such as the names that they lack."""
 
     def __len__(self) -> int:
         return len(self.kept)

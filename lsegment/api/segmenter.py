@@ -16,7 +16,6 @@ from lsegment.api.result import Result
 from lsegment.api.stages import Choices, Stages
 from lsegment.datasets.images import checked_size
 from lsegment.detectors import labels
-from lsegment.detectors.base import Detector
 from lsegment.selection.base import Selector
 from lsegment.structures import Categories
 
@@ -37,7 +36,7 @@ class Segmenter:
         self,
         recipe: Location = "coco",
         *,
-        detector: Location | Detector | Any = None,
+        detector: Location | object = None,
         selector: str | type[Selector[Any]] | Selector[Any] | None = None,
         model: Location | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -54,11 +53,6 @@ class Segmenter:
         """What the labels in the results of `segment` mean."""
         return self._detecting.plan.categories
 
-    @property
-    def notes(self) -> list[str]:
-        """What the command's summary would say about these models."""
-        return self._detecting.notes
-
     @overload
     def segment(self, images: list[Any] | tuple[Any, ...]) -> list[Result]: ...
 
@@ -71,7 +65,7 @@ class Segmenter:
             return list(self.stream(images))
         item = item_of(images, "the image")
         [done] = self._detecting([item])
-        return Result(done, item, self.categories)
+        return Result(done, item, self.categories, self._detecting.notes)
 
     def stream(self, images: Iterable[ImageLike]) -> Iterator[Result]:
         """`segment` for any number of images, such as a video's frames, with one batch in memory at a time."""
@@ -79,7 +73,7 @@ class Segmenter:
         size = self._choices.recipe.resources.batch_size or BATCH_SIZE
         while batch := list(itertools.islice(items, size)):
             for item, done in zip(batch, self._detecting(batch), strict=True):
-                yield Result(done, item, self.categories)
+                yield Result(done, item, self.categories, self._detecting.notes)
 
     def select(self, image: ImageLike, candidates: Any, names: Names) -> Result:
         """Choose among your own candidates for one image. No detector is loaded.
@@ -103,7 +97,7 @@ class Segmenter:
         found = read_candidates(candidates, (height, width), names, needs_masks)
         positions = np.flatnonzero(np.isin(found.category_ids, things.ids))
         [done] = stages([replace(item, detections=found[positions])])
-        return Result(done, item, stages.plan.categories, positions)
+        return Result(done, item, stages.plan.categories, stages.notes, positions)
 
     def segment_dataset(self, dataset: RayDataset, column: str = "image", prefix: str = "") -> RayDataset:
         """Add the stages to a `ray.data.Dataset` whose `column` holds images, paths or files' bytes.

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from lsegment.api.images import NoSource
@@ -27,7 +28,7 @@ class Stages:
     detect: Detect
     select: Select
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         return [*self.plan.notes, *self.select.selector.notes(self.plan.detector_name)]
 

@@ -127,7 +127,13 @@ def with_stages(dataset: Any, detect: Detect, select: Select, columns: Columns) 
             fn_constructor_args=(stage, pool, token, columns),
             batch_size=layout.batch_size,
             batch_format="pyarrow",
-            compute=ActorPoolStrategy(size=pool.size, max_tasks_in_flight_per_actor=2),
+            # One call at a time, on the task's own thread: no other has its `TaskContext`.
+            compute=ActorPoolStrategy(
+                size=pool.size,
+                max_tasks_in_flight_per_actor=2,
+                max_concurrent_calls_per_actor=1,
+                enable_true_multi_threading=True,
+            ),
             num_cpus=reserved_cpus(pool, cluster),
             num_gpus=pool.gpus,
         )

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from lsegment.structures import Categories, Panoptic
+from lsegment.structures import Categories, Mask, Panoptic
 
 _THING_OPACITY, _STUFF_OPACITY = 115, 70
 _GOLDEN = 0.618034
@@ -43,9 +43,7 @@ def overlay(
     layer = inks.view(np.uint32).ravel().take(numbers + edges * np.int32(len(panoptic) + 1))
     tint = Image.frombuffer("RGBA", picture.size, layer.data, "raw", "RGBA", 0, 1)
     picture.paste(tint, mask=tint)
-    for k, caption in captions.items():
-        if panoptic.areas[k]:
-            _write(picture, caption, _anchor(panoptic, k) * picture.size / panoptic.size[::-1], _colour(k))
+    _write_captions(picture, panoptic, captions)
     return picture
 
 
@@ -62,12 +60,12 @@ def _edges(numbers: np.ndarray, width: int) -> np.ndarray:
     return edges
 
 
-def _anchor(panoptic: Panoptic, segment: int) -> np.ndarray:
-    """The x and y of a pixel in the segment, which its centroid may not be: the middle of its median run."""
-    runs = panoptic.mask(segment).runs
+def _anchor(mask: Mask) -> np.ndarray:
+    """The x and y of a pixel in the mask, which its centroid may not be: the middle of its median run."""
+    runs = mask.runs
     reached = np.cumsum(runs[:, 1] - runs[:, 0])
     start, end = runs[np.searchsorted(reached, reached[-1] / 2)].tolist()
-    return np.array(divmod((start + end) // 2, panoptic.size[0]))
+    return np.array(divmod((start + end) // 2, mask.size[0]))
 
 
 @lru_cache(maxsize=1024)
@@ -79,11 +77,25 @@ def _lettering(word: str, height: int) -> Image.Image:
     return mask
 
 
-def _write(picture: Image.Image, caption: str, centre: np.ndarray, colour: tuple[int, ...]) -> None:
-    words = [_lettering(word, max(max(picture.size) // 55, 9)) for word in caption[:60].split() or ["?"]]
-    size = np.array([sum(word.width for word in words), words[0].height])
-    x, y = np.minimum(centre - size / 2, picture.size - size).clip(0).astype(int).tolist()
-    picture.paste(colour, (x, y, x + int(size[0]), y + int(size[1])))
-    for word in words:
-        picture.paste((0, 0, 0), (x, y), word)
-        x += word.width
+def _write_captions(picture: Image.Image, panoptic: Panoptic, captions: dict[int, str]) -> None:
+    """The largest segments first. A caption stands above what it would hide, and never on another."""
+    scale, height = np.divide(picture.size, panoptic.size[::-1]), max(max(picture.size) // 55, 9)
+    taken = np.zeros((0, 4), dtype=int)
+    for k in sorted(captions, key=lambda k: -panoptic.areas[k]):
+        if not (mask := panoptic.mask(k)).area:
+            continue
+        words = [_lettering(word, height) for word in captions[k][:60].split() or ["?"]]
+        size = np.array([sum(word.width for word in words), words[0].height])
+        corner = _anchor(mask) * scale - size / 2
+        if mask.area * scale.prod() < 3 * size.prod():
+            top, bottom = np.multiply(mask.extent[1::2], scale[1])
+            corner[1] = top - size[1] if top >= size[1] else bottom
+        corner = np.minimum(corner, picture.size - size).clip(0).astype(int)
+        if ((corner < taken[:, 2:]) & (taken[:, :2] < corner + size)).all(axis=1).any():
+            continue
+        taken = np.vstack([taken, [*corner, *(corner + size)]])
+        x, y, right, below = taken[-1].tolist()
+        picture.paste(_colour(k), (x, y, right, below))
+        for word in words:
+            picture.paste((0, 0, 0), (x, y), word)
+            x += word.width

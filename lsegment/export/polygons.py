@@ -14,13 +14,15 @@ def polygon_of(mask: Mask) -> np.ndarray:
     Outlines are joined by bridges that are walked once each way, and so enclose nothing.
     """
     lines = contour_generator(z=np.pad(mask.crop(), 1), line_type="Separate").lines(0.5)
-    rings = [_corners(np.asarray(line)[:-1]) for line in lines]
+    rings = [_corners(np.asarray(line)) for line in lines]
     return (rings[0] if len(rings) == 1 else _joined(rings)) + mask.extent[:2] - 0.5
 
 
-def _corners(ring: np.ndarray) -> np.ndarray:
-    before, after = ring - np.roll(ring, 1, axis=0), np.roll(ring, -1, axis=0) - ring
-    return ring[before[:, 0] * after[:, 1] != before[:, 1] * after[:, 0]]
+def _corners(closed: np.ndarray) -> np.ndarray:
+    """Of a line whose last point is its first."""
+    after = closed[1:] - closed[:-1]
+    before = np.concatenate([after[-1:], after[:-1]])
+    return closed[:-1][before[:, 0] * after[:, 1] != before[:, 1] * after[:, 0]]
 
 
 def _joined(rings: list[np.ndarray]) -> np.ndarray:
@@ -31,6 +33,8 @@ def _joined(rings: list[np.ndarray]) -> np.ndarray:
     edges = np.stack([triangles, np.roll(triangles, 1, axis=1)], axis=2).reshape(-1, 2)
     edges = edges[ring_of[edges[:, 0]] != ring_of[edges[:, 1]]]
     edges = edges[np.argsort(np.square(points[edges[:, 0]] - points[edges[:, 1]]).sum(axis=1), kind="stable")]
+    _, shortest = np.unique(np.sort(ring_of[edges]) @ [len(rings), 1], return_index=True)
+    edges = edges[np.sort(shortest)]
 
     # Each stop is at a point and leads to another. A bridge adds a second stop at each of its ends.
     onward = np.arange(1, len(points) + 1)
@@ -41,8 +45,6 @@ def _joined(rings: list[np.ndarray]) -> np.ndarray:
             following += [following[a], following[b]]
             following[b], following[a] = len(at), len(at) + 1
             at += [a, b]
-            if connected.n_subsets == 1:
-                break
     stops = [0]
     while following[stops[-1]]:
         stops.append(following[stops[-1]])
