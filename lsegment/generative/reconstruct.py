@@ -32,3 +32,8 @@ class Reconstructor:
         )
         reconstructions, terms = (torch.stack(pair, dim=1).cpu().numpy() for pair in zip(*both, strict=True))
         return np.ascontiguousarray(reconstructions), terms
+
+    def pictures(self, crops: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The two reconstructions of each crop, to look at: (n, 2, side, side, 3) uint8."""
+        reconstructions, _ = self(crops, labels)
+        return np.rint(255 * np.moveaxis(reconstructions, 2, -1).clip(0, 1)).astype(np.uint8)

@@ -9,6 +9,8 @@ from lsegment.selection.fusion import paint, ranking, shown
 from lsegment.settings import Share
 from lsegment.structures import Detections
 
+COVERED = "the share of its mask that was already taken when its turn to be painted came"
+
 
 class HeuristicSettings(SelectorSettings):
     name: str = "heuristic"
@@ -28,6 +30,7 @@ class Heuristic(Selector[HeuristicSettings]):
         "order": ["score", "occlusion", "small-first"],
     }
     runs_networks = False
+    term_meanings: ClassVar = {"covered": COVERED}
 
     def decide(self, detections: Detections, evidence: Evidence, settings: HeuristicSettings) -> Selection:
         ranked = ranking(detections, evidence.cells, settings.order)

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from lsegment.generative.contexts import Square
-from lsegment.selection.base import Evidence, Scene
-from lsegment.structures import Cells
+from lsegment.selection.base import Evidence, Reconstruction, Scene
+from lsegment.structures import Cells, Detections
 
 AS_OBJECT, AS_BACKGROUND, BLANK = range(3)
 BATCH = 256
@@ -32,11 +32,9 @@ def gather_pixel_evidence(
         detections = scene.detections
         cells = Cells.cut(detections.masks, detections.size)
         crosses = np.zeros(len(detections), dtype=bool)
-        for i, (mask, box) in enumerate(zip(detections.masks, detections.boxes_xyxy.tolist(), strict=True)):
-            if len(mask.runs):
-                square = Square.around(mask, box)
-                crosses[i] = not square.inside(detections.size)
-                jobs.append((s, i, square))
+        for i, square in _contexts(detections):
+            crosses[i] = not square.inside(detections.size)
+            jobs.append((s, i, square))
         errors, latent = np.zeros((len(cells.members), 3)), np.zeros((len(detections), 2))
         evidence.append(Evidence(cells, {"errors": errors, "latent": latent, "crosses_border": crosses}))
         images.append(Image.fromarray(scene.image))
@@ -56,6 +54,25 @@ def gather_pixel_evidence(
                 scenes[s].image, pair, *square, runs, cells.bounds, cells.span_cell, cells.of(i), errors
             )
     return evidence
+
+
+def draw_reconstructions(
+    scene: Scene, labels: np.ndarray, side: int, pictures: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> dict[int, Reconstruction]:
+    """The contexts and reconstructions that `gather_pixel_evidence` measures, by candidate."""
+    image, contexts, drawn = Image.fromarray(scene.image), _contexts(scene.detections), {}
+    for start in range(0, len(contexts), BATCH):
+        candidates, squares = zip(*contexts[start : start + BATCH], strict=True)
+        crops = np.stack([square.cut(image, side) for square in squares])
+        for i, crop, pair in zip(candidates, crops, pictures(crops, labels[list(candidates)]), strict=True):
+            drawn[i] = Reconstruction(crop, pair[AS_OBJECT], pair[AS_BACKGROUND])
+    return drawn
+
+
+def _contexts(detections: Detections) -> list[tuple[int, Square]]:
+    """Of the candidates whose masks are not empty."""
+    pairs = zip(detections.masks, detections.boxes_xyxy.tolist(), strict=True)
+    return [(i, Square.around(mask, box)) for i, (mask, box) in enumerate(pairs) if len(mask.runs)]
 
 
 @numba.njit(cache=True, inline="always")

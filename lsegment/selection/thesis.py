@@ -1,8 +1,8 @@
 """MPPS (chapter 5, with GLF) and DSAM (chapter 4, with a VAE). They differ only in their latent terms."""
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -13,6 +13,7 @@ from lsegment.selection.base import (
     Decision,
     Evidence,
     Order,
+    Reconstruction,
     Scene,
     Selection,
     Selector,
@@ -22,16 +23,20 @@ from lsegment.selection.base import (
 )
 from lsegment.selection.fusion import paint, ranking, shown
 from lsegment.selection.greedy import search
+from lsegment.selection.heuristic import COVERED
 from lsegment.selection.pixel_evidence import (
     AS_BACKGROUND,
     AS_OBJECT,
     BLANK,
-    Reconstruct,
+    draw_reconstructions,
     gather_pixel_evidence,
 )
 from lsegment.settings import Share
 from lsegment.storage.models import ModelFolder
 from lsegment.structures import Categories, Detections
+
+if TYPE_CHECKING:
+    from lsegment.generative.reconstruct import Reconstructor
 
 
 class MppsSettings(SelectorSettings):
@@ -66,6 +71,14 @@ class Mpps(Selector[MppsSettings]):
         "overlap": Span(0.05, 1.0),
         "order": ["score", "occlusion", "small-first"],
     }
+    term_meanings: ClassVar = {
+        "loss_change_selected": "what selecting it would add to the loss; the lower change wins, if negative",
+        "loss_change_background": "what calling it background would add to the loss",
+        "latent_ll_object": "the log likelihood of its latent code under its class",
+        "latent_ll_background": "the log likelihood of its latent code as background",
+        "covered": COVERED,
+        "known_category": "whether the model has its class; if not, a prior for any object judged it",
+    }
     kind: ClassVar[Kind] = "glf"
 
     def __init__(self, settings: MppsSettings, categories: Categories, seed: int = 0) -> None:
@@ -87,7 +100,8 @@ class Mpps(Selector[MppsSettings]):
             zip(matched, own.positions(np.array(list(matched.values()))).tolist(), strict=True)
         )
         self._any_class = len(own)
-        self._reconstruct: Reconstruct | None = None
+        self._side: int = self.folder.manifest["architecture"]["side"]
+        self._reconstruct: Reconstructor | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -100,23 +114,30 @@ class Mpps(Selector[MppsSettings]):
     def notes(self, detector: str) -> list[str]:
         return class_free_note([c.name for c in self.categories if c.id not in self._labels])
 
-    def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
+    def _reconstructor(self, device: str) -> "Reconstructor":
         if self._reconstruct is None:
             from lsegment.generative.reconstruct import Reconstructor
 
             samples = getattr(self.settings, "samples", 1)
             self._reconstruct = Reconstructor(self.folder, self.kind, samples, self.seed, device)
-        labels = [
-            np.array([self._labels.get(i, self._any_class) for i in scene.detections.category_ids.tolist()])
-            for scene in scenes
-        ]
-        evidence = gather_pixel_evidence(
-            scenes, labels, self.folder.manifest["architecture"]["side"], self._reconstruct
+        return self._reconstruct
+
+    def _labels_of(self, scene: Scene) -> np.ndarray:
+        return np.array(
+            [self._labels.get(i, self._any_class) for i in scene.detections.category_ids.tolist()]
         )
+
+    def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
+        labels = [self._labels_of(scene) for scene in scenes]
+        evidence = gather_pixel_evidence(scenes, labels, self._side, self._reconstructor(device))
         return [
             Evidence(found.cells, {**found.arrays, "known_category": own != self._any_class})
             for found, own in zip(evidence, labels, strict=True)
         ]
+
+    def reconstructions(self, scene: Scene, evidence: Evidence, device: str) -> Mapping[int, Reconstruction]:
+        pictures = self._reconstructor(device).pictures
+        return draw_reconstructions(scene, self._labels_of(scene), self._side, pictures)
 
     def decide(self, detections: Detections, evidence: Evidence, settings: MppsSettings) -> Selection:
         cells, errors, latent = evidence.cells, evidence.arrays["errors"], evidence.arrays["latent"]

@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from lsegment.generative.backbone import Backbone
     from lsegment.selection.posterior.model import PosteriorModel
 
-COLUMNS = (
-    "probability",
-    "expected_iou",
-    "prior",
-    "class_likelihood",
-    "contrast_likelihood",
-    "known_category",
-    "familiar_image",
-)
+COLUMNS = {
+    "probability": "that its refined mask matches a true object of its class",
+    "expected_iou": "the probability, times the IoU expected of a match",
+    "prior": "log odds from its score, its geometry and the other candidates",
+    "class_likelihood": "log odds from its features under its class, against background and rival labels",
+    "contrast_likelihood": "log odds from how its features differ from their surroundings",
+    "known_category": "whether the model has its class; if not, the class likelihood is 0",
+    "familiar_image": "whether the image is like those that the model was fitted on; if not, the score decides",
+}
 UNFAMILIAR = (
     "unlike those the selector was fitted on, so judged by score alone; `lsegment train selector` would help."
 )
@@ -45,6 +45,7 @@ class Posterior(Selector[PosteriorSettings]):
         "rival_iou": Span(0.3, 1.0),
         "order": ["likelihood", "score", "occlusion", "small-first"],
     }
+    term_meanings: ClassVar = COLUMNS | {"duplicate": "it passed the penalty, but lost to a better candidate"}
 
     def __init__(self, settings: PosteriorSettings, categories: Categories, seed: int = 0) -> None:
         super().__init__(settings, categories, seed)
