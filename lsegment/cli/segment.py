@@ -33,6 +33,7 @@ def segment(
     """
     from lsegment.pipeline.job import SegmentJob
     from lsegment.pipeline.preview import preview
+    from lsegment.report.folders import ensure_report
 
     started = time.monotonic()
     resolved = options.recipe_from(recipe, assignments, images, detector, detections, selector, model)
@@ -53,7 +54,10 @@ def segment(
             f"Segmented {len(job.backlog):,} images in {time.monotonic() - started:.0f} s{earlier}: {job.folder.path}"
         )
     _summarise(manifest, job.notes)
-    say(*job.judge())
+    try:
+        say(*job.judge())
+    finally:  # After the gate, which must not wait for it; and for a run that fails the gate too.
+        say(ensure_report(job.folder.path, job=job))
 
 
 def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:

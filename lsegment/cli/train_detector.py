@@ -36,6 +36,7 @@ def detector(
     from lsegment.detectors.maskrcnn import MODEL_KIND
     from lsegment.pipeline.recipe import load_recipe
     from lsegment.pipeline.train_detector import DetectorJob
+    from lsegment.report.folders import ensure_report
     from lsegment.storage.models import ModelFolder
 
     flags = {"dataset.images": images, "detector_training.start": start}
@@ -55,4 +56,5 @@ def detector(
         "",
         *manifest["notes"],
         f"Epoch {manifest['best_epoch']}'s model is in {job.workspace.path}; give it to `segment` with --detector.",
+        ensure_report(job.workspace.path),
     )

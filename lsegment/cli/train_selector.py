@@ -40,6 +40,7 @@ def selector(
     Example: lsegment train selector train/panoptic.json --detections train/results.json --output models/mine
     """
     from lsegment.pipeline.examples import Labelled
+    from lsegment.report.folders import ensure_report
     from lsegment.storage.models import ModelFolder
     from lsegment.storage.workspace import Workspace
 
@@ -75,4 +76,5 @@ def selector(
         f"Fitted on {len(manifest['images']):,} images with {manifest['training']['objects']:,} objects "
         f"of {len(manifest['categories'])} categories, for {manifest['detector']}.",
         f"The model is in {workspace.path}; give it to `segment` with --model.",
+        ensure_report(workspace.path),
     )

@@ -27,6 +27,7 @@ def tune(
     Example: lsegment tune val/panoptic.json --output sweeps/first --set tune.trials=200
     """
     from lsegment.pipeline.tuning.sweep import Sweep
+    from lsegment.report.folders import ensure_report
     from lsegment.storage.files import read_json
 
     resolved = options.recipe_from(recipe, assignments, images, detector, detections, selector, model)
@@ -39,7 +40,8 @@ def tune(
     _summarise(read_json(sweep.workspace.file("summary.json")))
     own = " --detections FILE" if resolved.detections else ""
     say(
-        f"Use the best settings with: lsegment segment SOURCE --recipe {sweep.workspace.file('recipe.yaml')}{own}"
+        f"Use the best settings with: lsegment segment SOURCE --recipe {sweep.workspace.file('recipe.yaml')}{own}",
+        ensure_report(sweep.workspace.path),
     )
 
 

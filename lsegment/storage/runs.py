@@ -21,10 +21,11 @@ from lsegment.storage.tables import encode_table, read_table, write_table
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+REPORT = "report.html"
 WORK = ".work"
 PUBLISHED = ".published"
 _LITTER = (CLAIMS, files.PARTIAL_PREFIX, "lost+found", ".DS_Store", ".gitkeep", ".gitignore", ".nfs", "._")
-_RESULTS = (PUBLISHED, "panoptic.json", "pq.parquet", "images", "candidates", "panoptic", WORK)
+_RESULTS = (PUBLISHED, REPORT, "panoptic.json", "pq.parquet", "images", "candidates", "panoptic", WORK)
 
 
 def require_lasting(folder: str) -> None:
@@ -117,6 +118,7 @@ class RunFolder:
 
     def keep_only(self, pngs: Mapping[str, str]) -> None:
         """Keep the rows and PNGs of these images, by id as text. Whatever else a run left goes."""
+        files.remove(self.file(REPORT))
         wanted = Scratch()
         wanted.update((self.file(png), None) for png in pngs.values())
         files.remove_files(f.path for f in files.walk(self.file("panoptic")) if f.path not in wanted)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from lsegment.errors import RunError
+from lsegment.report.folders import write_report
 from tests.processes import with_tmpfs
 from tests.support import ROOT, job_for, make_dataset, results_of, rows, segment
 from tests.toys import DETECTOR
@@ -28,6 +29,7 @@ def test_after_kill_9_at_any_moment_the_same_call_gives_the_undisturbed_result(t
     if before != "nothing":
         wholes.append(results_of(start / "run"))
         assert wholes[0] != wholes[1]
+        write_report(str(start / "run"))
 
     settings = [f"detections={data.results}", EAGER, "gate.latest='{}/latest'"]
     script = [sys.executable, "-m", "tests.pipeline.kill_everywhere", start, data.truth, "{}/run", *settings]
@@ -40,12 +42,13 @@ def test_after_kill_9_at_any_moment_the_same_call_gives_the_undisturbed_result(t
             manifest.exists() and json.loads(manifest.read_text())["status"] == "complete"
         ):
             assert results_of(run) in wholes, copy
+            assert not (run / "report.html").exists() or results_of(run) == wholes[1], copy
         job = job_for(
             data.truth, run, *(each.format(copy) for each in settings), overwrite=before == "another call"
         )
         job.run()
         job.judge()
-        assert results_of(run) == wholes[0], copy
+        assert results_of(run) == wholes[0] and not (run / "report.html").exists(), copy
         assert (copy / "latest").read_text() == f"{run}\n"
 
 

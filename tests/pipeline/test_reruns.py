@@ -6,6 +6,7 @@ import pytest
 
 from lsegment.errors import InputError, RunError
 from lsegment.pipeline.preview import preview
+from lsegment.report.folders import write_report
 from lsegment.storage.latest import move_pointer
 from lsegment.storage.runs import RunFolder
 from tests.support import ROOT, edit_json, job_for, make_dataset, results_of, rows, segment, snapshot
@@ -30,6 +31,7 @@ def without_ray(data, output, *more):
 
 def test_reruns_dry_runs_and_refusals_start_no_ray_and_change_nothing(data, tmp_path):
     segment(data, tmp_path / "run")
+    write_report(str(tmp_path / "run"))
     before = snapshot(tmp_path)
     again = without_ray(data, tmp_path / "run", "--set", "resources.batch_size=3")
     assert again.returncode == 0 and "already complete" in again.stdout
