@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-OUTPUT ?= runs/demo
+OUTPUT ?= runs/$(if $(IMAGES),photos,demo)
 # A command to run the tests under, such as one that takes the network away.
 WRAP ?=
 
@@ -14,8 +14,11 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	@test -n "$$IMAGES" || { echo "Name a folder of photos: make demo IMAGES=folder" >&2; exit 2; }
+ifdef IMAGES
 	$(BIN)/lsegment segment "$$IMAGES" --output "$(OUTPUT)" --overwrite
+else
+	$(BIN)/lsegment demo --output "$(OUTPUT)"
+endif
 
 # The tests read these from the hub's cache, so they need no network themselves.
 models: install

@@ -14,12 +14,25 @@ from lsegment.evaluation.pq import FLOORS
 from lsegment.pipeline.job import SegmentJob
 from lsegment.pipeline.recipe import load_recipe
 
-ROWS = {
-    "keep all above 0.1": ["selector.name=heuristic", "selector.min_score=0.1", "selector.overlap=1"],
-    "`heuristic`": ["selector.name=heuristic"],
-    "`dsam`": ["selector.name=dsam"],
-    "`mpps`": ["selector.name=mpps"],
-}
+KEEP_ALL = {"keep all above 0.1": ["selector.name=heuristic", "selector.min_score=0.1", "selector.overlap=1"]}
+
+
+def print_tables(truth: str, recipe: str, shared: list[str], rows: dict[str, list[str]]) -> None:
+    """A row that sets its own order is given once, at the end."""
+    print("| order | selection |", *(f"≥ {floor} px |" for floor in FLOORS))
+    print("|---" * (2 + len(FLOORS)) + "|")
+    for order in ("score", "occlusion", "its own"):
+        for name, row in rows.items():
+            if any(each.startswith("selector.order=") for each in row) != (order == "its own"):
+                continue
+            with tempfile.TemporaryDirectory() as output:
+                SegmentJob(
+                    truth, output, load_recipe(recipe, [*shared, f"selector.order={order}", *row])
+                ).run()
+                things = pq.read_table(f"{output}/pq.parquet", filters=[("name", "==", "Things")])
+            print(
+                f"| {order} | {name} |", *(f"{100 * pq:.1f} |" for pq in things["pq"].to_pylist()), flush=True
+            )
 
 
 def main(truth: str, *given: str) -> None:
@@ -27,25 +40,9 @@ def main(truth: str, *given: str) -> None:
     assignments = [each for each in given if not each.startswith("recipe=")]
     own = load_recipe(recipe, assignments).selector
     model = [f"selector.model={own.model}"] if own.name in ("mpps", "dsam") else []
-    print("| order | selection |", *(f"≥ {floor} px |" for floor in FLOORS))
-    print("|---" * (2 + len(FLOORS)) + "|")
-    for order in ("score", "occlusion"):
-        for name, row in ROWS.items():
-            shared = [each for each in assignments if not each.startswith("selector.")]
-            settings = [
-                *shared,
-                *row,
-                *(model if "heuristic" not in row[0] else []),
-                f"selector.order={order}",
-            ]
-            with tempfile.TemporaryDirectory() as output:
-                SegmentJob(truth, output, load_recipe(recipe, settings)).run()
-                things = pq.read_table(f"{output}/pq.parquet", filters=[("name", "==", "Things")])
-            print(
-                f"| {order} | {name} |",
-                *(f"{100 * value:.1f} |" for value in things["pq"].to_pylist()),
-                flush=True,
-            )
+    rows = KEEP_ALL | {"`heuristic`": ["selector.name=heuristic"]}
+    rows |= {f"`{name}`": [f"selector.name={name}", *model] for name in ("dsam", "mpps")}
+    print_tables(truth, recipe, [each for each in assignments if not each.startswith("selector.")], rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,14 @@ detector:
 occlusion:
   method: detector
 selector:
-  name: heuristic
+  name: dsa
+  model: shapes-decoder
+baseline:
+  name: nms
+generative:
+  kinds: [decoder]
+tune:
+  objective: labels
 detector_training:
   start: small
   occlusion: true

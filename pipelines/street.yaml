@@ -26,3 +26,5 @@ detector_training:
 generative:
   size: small
   epochs: 12
+selector_training:
+  patches: 400

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from lsegment.structures import Categories, Detections, Mask
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT.parent / "shared" / "data" / "coco-sample"
 needs_sample = pytest.mark.skipif(not SAMPLE.is_dir(), reason=f"the COCO sample is not at {SAMPLE}")
+needs_opengl = pytest.mark.skipif(not find_library("EGL"), reason="rendering needs libEGL")
 
 CATEGORIES = [
     {"id": 1, "name": "person", "isthing": 1},
@@ -130,6 +132,17 @@ def edit_json(path, change):
     document = json.loads(path.read_text())
     change(document)
     path.write_text(json.dumps(document))
+
+
+def as_shapes(data):
+    """Name the three classes like shapes that `dsa` and `pop` know, and make the background black."""
+    names = {1: "sphere", 3: "ellipsoid", 18: "torus"}
+    edit_json(
+        data.truth, lambda truth: [c.update(name=names.get(c["id"], c["name"])) for c in truth["categories"]]
+    )
+    for path in data.images.iterdir():
+        things = load_ids(data.folder / "panoptic" / path.name) > 1
+        Image.fromarray(np.asarray(Image.open(path)) * things[..., None]).save(path)
 
 
 def job_for(source, output, *assignments, detections=None, limit=None, overwrite=False):

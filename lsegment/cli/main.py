@@ -7,6 +7,7 @@ import typer
 
 from lsegment.cli import (
     compare,
+    demo,
     evaluate,
     export,
     housekeeping,
@@ -30,6 +31,7 @@ _PLAIN = {
 
 app = typer.Typer(help="Panoptic segmentation: keep the candidates that best explain the image.", **_PLAIN)  # type: ignore[arg-type]
 train = typer.Typer(help="Train a model on labelled images, with Ray Train.", **_PLAIN)  # type: ignore[arg-type]
+app.command()(demo.demo)
 app.command()(segment.segment)
 app.add_typer(train, name="train")
 train.command()(train_generative.generative)

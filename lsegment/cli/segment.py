@@ -1,12 +1,15 @@
 """`lsegment segment`."""
 
 import time
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from lsegment.cli import options
 from lsegment.cli.console import points, say, show_pq, show_table, watching
+
+if TYPE_CHECKING:
+    from lsegment.pipeline.job import SegmentJob
 
 
 def segment(
@@ -33,14 +36,21 @@ def segment(
     """
     from lsegment.pipeline.job import SegmentJob
     from lsegment.pipeline.preview import preview
-    from lsegment.report.folders import ensure_report
 
     started = time.monotonic()
     resolved = options.recipe_from(recipe, assignments, images, detector, detections, selector, model)
     job = SegmentJob(source, output, resolved, limit, overwrite)
     if dry_run:
         say(*preview(job), *job.notes)
-        return
+    else:
+        carry_out(job, started)
+
+
+def carry_out(job: "SegmentJob", started: float | None = None, photos: bool = False) -> None:
+    """Run it on Ray, summarise it, judge it and write its report."""
+    from lsegment.report.folders import ensure_report
+
+    started = started or time.monotonic()
     if job.is_done:
         manifest = job.run()
         say(f"{job.folder.path} is already complete.")
@@ -57,7 +67,7 @@ def segment(
     try:
         say(*job.judge())
     finally:  # After the gate, which must not wait for it; and for a run that fails the gate too.
-        say(ensure_report(job.folder.path, job=job))
+        say(ensure_report(job.folder.path, photos, job=job))
 
 
 def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:

@@ -26,6 +26,7 @@ def generative(
     from lsegment.pipeline.crops import CutFrames
     from lsegment.pipeline.plan import open_source, require_truth
     from lsegment.pipeline.stage import Item
+    from lsegment.report.folders import ensure_report
     from lsegment.storage.models import ModelFolder
     from lsegment.storage.workspace import Workspace
 
@@ -38,7 +39,8 @@ def generative(
     if resolved.generative.kinds == ("pop",):
         from lsegment.cli.train_pop import train_pop
 
-        return train_pop(dataset, index, limit, resolved, workspace)
+        train_pop(dataset, index, limit, resolved, workspace)
+        return say(ensure_report(workspace.path))
     items = map(Item, index.records(limit))
     if not workspace.is_complete and resolved.generative.kinds == ("decoder",):
         cut = CutFrames(dataset, categories.things, resolved.generative)
@@ -61,6 +63,7 @@ def generative(
     for kind, tables in manifest.get("tables", {}).items():
         _show_tables({"glf": "GLF objective", "vae": "VAE ELBO"}[kind], tables)
     say("", *manifest["notes"], f"The model is in {workspace.path}; give it to `segment` with --model.")
+    say(ensure_report(workspace.path))
 
 
 def _show_tables(objective: str, tables: dict[str, Any]) -> None:

@@ -128,9 +128,17 @@ class Index:
     def records(self, limit: int | None = None) -> Iterator[Record]:
         rows = self._db.execute("SELECT fields FROM images ORDER BY rowid LIMIT ?", (limit or -1,))
         for position, (fields,) in enumerate(rows):
-            image_id, *rest = json.loads(fields)
-            attached = (self.attached(kind, image_id) for kind in ("truth", "results", "stuff"))
-            yield Record(position, image_id, *rest, *attached)
+            yield self._record(position, fields)
+
+    def record(self, image_id: ImageId) -> Record | None:
+        query = "SELECT rowid - 1, fields FROM images WHERE key = ?"
+        row = self._db.execute(query, (str(image_id),)).fetchone()
+        return self._record(*row) if row else None
+
+    def _record(self, position: int, fields: str) -> Record:
+        image_id, *rest = json.loads(fields)
+        attached = (self.attached(kind, image_id) for kind in ("truth", "results", "stuff"))
+        return Record(position, image_id, *rest, *attached)
 
     def ids(self, limit: int | None = None) -> Iterator[ImageId]:
         for (fields,) in self._db.execute("SELECT fields FROM images ORDER BY rowid LIMIT ?", (limit or -1,)):

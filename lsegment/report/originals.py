@@ -7,7 +7,6 @@ No detector is run, or even opened.
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -60,9 +59,7 @@ class Originals:
         try:
             dataset, index = (job.plan.dataset, job.index) if job else self._reopen()
             self._plan = self._reading_plan(dataset, index)
-            wanted = set(map(str, ids))
-            records = (record for record in index.records() if str(record.image_id) in wanted)
-            self._records = {str(record.image_id): record for record in islice(records, len(wanted))}
+            self._records = {str(each): record for each in ids if (record := index.record(each))}
         except Exception as error:
             self._no_record = describe(error)
 

@@ -56,6 +56,10 @@ def _why_dropped(row: Values, settings: Values) -> str:
         return f"Candidates before it had taken {covered:.0%} of its mask, and overlap allows {overlap:.0%}."
     if (change := row.get("loss_change_selected")) is not None and change >= 0:
         return f"Selecting it would add {figure(change)} to the loss."
+    if row.get("fits") == 0:
+        return "The objects that were kept already explain its box, so it was not fitted."
+    if row.get("fits") and change is None:
+        return "Too little of it would be in view."
     if (gain := row.get("gain")) is not None and gain <= 0:
         return f"Selecting it would take {figure(-gain)} from the scene's log posterior."
     if "suppressed_score" in row:

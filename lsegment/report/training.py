@@ -50,12 +50,13 @@ def describe_training(path: str, photos: bool, examples: tuple[Dataset, Index] |
 
 
 def _curve(name: str, rows: list[dict[str, Any]]) -> Chart:
+    unit = "epoch" if "epoch" in rows[0] else "step"
     training, validation = (
-        [(row["epoch"], row[key]) for row in rows if is_number(row.get(key))]
+        [(row[unit], row[key]) for row in rows if is_number(row.get(key))]
         for key in ("training", "validation")
     )
-    epochs = Axis.over((row["epoch"] for row in rows), whole=True)
-    chart = Chart(name, epochs, Axis.over(value for _, value in training + validation), "epoch")
+    epochs = Axis.over((row[unit] for row in rows), whole=True)
+    chart = Chart(name, epochs, Axis.over(value for _, value in training + validation), unit)
     chart.add("line", "other", training)
     chart.add("line", "own", validation)
     if len(training) > 1 and validation:

@@ -113,8 +113,8 @@ class Selector(ABC, Generic[S]):
     Results depend on the settings, the seed and the image alone.
     """
 
-    settings_class: ClassVar[type[SelectorSettings]]
-    search_space: ClassVar[Mapping[str, Span | Sequence[Any]]]
+    settings_class: ClassVar[type[SelectorSettings]] = SelectorSettings
+    search_space: ClassVar[Mapping[str, Span | Sequence[Any]]] = {}
     """The settings that `lsegment tune` searches. `decide` alone may depend on them."""
     runs_networks: ClassVar[bool] = True
     needs_masks: ClassVar[bool] = True

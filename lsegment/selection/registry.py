@@ -38,8 +38,6 @@ def selector_class(name: str) -> type[Selector[Any]]:
     found = _REGISTERED.get(name) or import_class(SELECTORS.get(name, name))
     if not (isinstance(found, type) and issubclass(found, Selector)):
         raise InputError(f"{name} is not a subclass of lsegment.selection.base.Selector")
-    if lacking := [key for key in ("settings_class", "search_space") if not hasattr(found, key)]:
-        raise InputError(f"{name} needs the class attribute `{lacking[0]}`; see lsegment.selection.base")
     if inspect.isabstract(found):
         raise InputError(f"{name} needs a `decide` method; see lsegment.selection.base")
     return found

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from lsegment.errors import InputError
 from lsegment.generative.settings import Kind
 from lsegment.selection.base import (
     Decision,
@@ -16,14 +15,13 @@ from lsegment.selection.base import (
     Reconstruction,
     Scene,
     Selection,
-    Selector,
     SelectorSettings,
     Span,
-    class_free_note,
 )
 from lsegment.selection.fusion import paint, ranking, shown
 from lsegment.selection.greedy import search
 from lsegment.selection.heuristic import COVERED
+from lsegment.selection.learned import GenerativeSelector
 from lsegment.selection.pixel_evidence import (
     AS_BACKGROUND,
     AS_OBJECT,
@@ -32,7 +30,6 @@ from lsegment.selection.pixel_evidence import (
     gather_pixel_evidence,
 )
 from lsegment.settings import Share
-from lsegment.storage.models import ModelFolder
 from lsegment.structures import Categories, Detections
 
 if TYPE_CHECKING:
@@ -62,7 +59,7 @@ class DsamSettings(MppsSettings):
     """Posterior draws over which the latent terms are averaged."""
 
 
-class Mpps(Selector[MppsSettings]):
+class Mpps(GenerativeSelector[MppsSettings]):
     settings_class: ClassVar[type[SelectorSettings]] = MppsSettings
     search_space: ClassVar = {
         "sigma": Span(0.005, 1.0, log=True),
@@ -83,36 +80,8 @@ class Mpps(Selector[MppsSettings]):
 
     def __init__(self, settings: MppsSettings, categories: Categories, seed: int = 0) -> None:
         super().__init__(settings, categories, seed)
-        self.folder = ModelFolder.open(settings.model, "generative")
-        if self.kind not in self.folder.manifest["weights"]:
-            raise InputError(
-                f"{self.folder.path}: has no {self.kind} model, which {settings.name} needs; "
-                f"train one with generative.kinds=[{self.kind}]"
-            )
-        own = Categories.from_coco(self.folder.manifest["categories"])
-        matched = categories.match(own)
-        if not matched:
-            raise InputError(
-                f"{self.folder.path}: knows none of the run's categories by name; "
-                "train a model for them with `lsegment train generative`"
-            )
-        self._labels = dict(
-            zip(matched, own.positions(np.array(list(matched.values()))).tolist(), strict=True)
-        )
-        self._any_class = len(own)
         self._side: int = self.folder.manifest["architecture"]["side"]
         self._reconstruct: Reconstructor | None = None
-
-    @property
-    def fingerprint(self) -> str:
-        return self.folder.fingerprint
-
-    @property
-    def fitted_images(self) -> frozenset[str]:
-        return self.folder.fitted_images
-
-    def notes(self, detector: str) -> list[str]:
-        return class_free_note([c.name for c in self.categories if c.id not in self._labels])
 
     def _reconstructor(self, device: str) -> "Reconstructor":
         if self._reconstruct is None:
@@ -123,15 +92,13 @@ class Mpps(Selector[MppsSettings]):
         return self._reconstruct
 
     def _labels_of(self, scene: Scene) -> np.ndarray:
-        return np.array(
-            [self._labels.get(i, self._any_class) for i in scene.detections.category_ids.tolist()]
-        )
+        return np.array([self.labels.get(i, self.classes) for i in scene.detections.category_ids.tolist()])
 
     def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
         labels = [self._labels_of(scene) for scene in scenes]
         evidence = gather_pixel_evidence(scenes, labels, self._side, self._reconstructor(device))
         return [
-            Evidence(found.cells, {**found.arrays, "known_category": own != self._any_class})
+            Evidence(found.cells, {**found.arrays, "known_category": own != self.classes})
             for found, own in zip(evidence, labels, strict=True)
         ]
 

@@ -2,4 +2,4 @@
 
 RUN_MARKER = ".lsegment-run"
 CACHE_MARKER = ".lsegment-cache"
-MARKERS = (RUN_MARKER, CACHE_MARKER)
+MARKERS = (RUN_MARKER, CACHE_MARKER, "export-yolo.json", "export-semantic.json", "export-overlays.json")

@@ -59,6 +59,10 @@ def test_a_refusal_imports_neither_torch_nor_ray(arguments):
     "name",
     [
         "segment",
+        "demo",
+        "render",
+        "report",
+        "export",
         "tune",
         "evaluate",
         "compare",

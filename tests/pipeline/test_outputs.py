@@ -5,11 +5,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from lsegment.selection.registry import SELECTORS
-from tests.support import edit_json, job_for, load_ids, rows, segment
+from tests.support import as_shapes, edit_json, job_for, load_ids, rows, segment
 
 
 @pytest.mark.parametrize("selector", SELECTORS)
 def test_the_pngs_the_json_and_the_tables_tell_one_story(selector, data, tmp_path):
+    if selector in ("dsa", "pop"):
+        as_shapes(data)
     edit_json(
         data.results, lambda results: results.__delitem__(slice(0, 9))
     )  # The first image has no candidate.

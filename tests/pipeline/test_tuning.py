@@ -19,10 +19,10 @@ from lsegment.pipeline.tuning.cases import make_cases, thing_counts
 from lsegment.pipeline.tuning.settings import TuneSettings
 from lsegment.pipeline.tuning.split import group_names, split
 from lsegment.pipeline.tuning.studies import Studies
-from lsegment.pipeline.tuning.sweep import Sweep
+from lsegment.pipeline.tuning.sweep import Sweep, best_trial
 from lsegment.selection.registry import SELECTORS
 from lsegment.structures import Categories
-from tests.support import ROOT, command, lsegment, make_dataset, rows, segment, snapshot
+from tests.support import ROOT, as_shapes, command, lsegment, make_dataset, rows, segment, snapshot
 
 
 def sweep_for(data, output, *assignments):
@@ -32,6 +32,8 @@ def sweep_for(data, output, *assignments):
 
 @pytest.mark.parametrize("name", SELECTORS)
 def test_a_trial_scores_what_segment_scores(name, data, tmp_path):
+    if name in ("dsa", "pop"):
+        as_shapes(data)
     sweep = sweep_for(data, tmp_path / "sweep", f"selector.name={name}")
     plan, studies = (
         sweep.plan,
@@ -48,6 +50,14 @@ def test_a_trial_scores_what_segment_scores(name, data, tmp_path):
             run = segment(data, tmp_path / f"{each}{number}", *settings)
             counts = thing_counts(cases, sweep.selectors[each], changes, plan.categories)
             assert mean_pq(counts) == pytest.approx(run["pq"]["Things"]["pq"], abs=1e-12)
+            for objective in ("count", "labels"):
+                counts = thing_counts(cases, sweep.selectors[each], changes, plan.categories, objective)
+                assert mean_pq(counts) == pytest.approx(run["counting"][objective]["accuracy"])
+
+
+def test_of_trials_that_tie_the_recipes_own_wins_or_else_the_middle_one():
+    trials = [{"score": s, "penalty": p} for s, p in [(0.5, 1.0), (1.0, 50.0), (1.0, 10.0), (1.0, 20.0)]]
+    assert (best_trial(trials), best_trial(trials[1:])) == (3, 0)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from lsegment.datasets.segmentation import format_mask
 from lsegment.structures import Categories, Category, Cells, Detections, Mask, Panoptic
-from tests.support import random_scene
+from tests.support import random_scene, rle
 
 sides = st.integers(1, 9)
 stacks = st.tuples(st.integers(0, 6), sides, sides).flatmap(
@@ -81,3 +82,16 @@ def test_categories_match_by_name_and_never_by_id():
     assert (
         Categories.from_coco([{"id": 0, "name": "_background_"}, {"id": 1, "name": "a"}]).background.id == 0
     )
+
+
+@given(stacks, st.tuples(sides, sides))
+def test_counts_resizing_and_intersections_equal_those_of_arrays(stack, size):
+    masks = [Mask.from_array(array) for array in stack]
+    cells, flat = Cells.cut(masks, stack.shape[1:]), stack.reshape(len(stack), stack[:1].size).astype(int)
+    assert np.array_equal(cells.intersections(), flat @ flat.T)
+    for k, (mask, array) in enumerate(zip(masks, stack, strict=True)):
+        assert format_mask(mask) == rle(array) and np.array_equal(cells.mask(k).to_array(), array)
+        rows, columns = (
+            (2 * np.arange(n) + 1) * old // (2 * n) for n, old in zip(size, array.shape, strict=True)
+        )
+        assert np.array_equal(mask.resized(size).to_array(), array[np.ix_(rows, columns)])

@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,6 +24,7 @@ from lsegment.team import Team
 Examples = Callable[[int], Iterable[Example]]
 """This worker's images for an epoch. Every worker gets the same number."""
 TELL_SECONDS = 5
+SETTLING_BATCHES = 20
 
 
 def tensors_of(
@@ -100,7 +102,9 @@ class Training:
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()
         total, count, told_at, remaining = 0.0, 0, time.monotonic(), iter(examples)
+        last_batches: deque[list[Example]] = deque(maxlen=0 if self.pretrained else SETTLING_BATCHES)
         while batch := list(itertools.islice(remaining, settings.batch_size)):
+            last_batches.append(batch)
             state["steps"] += 1
             rate = settings.learning_rate * min(state["steps"] / max(settings.warmup_steps, 1), 1)
             if settings.schedule == "cosine":
@@ -121,7 +125,19 @@ class Training:
             if time.monotonic() - told_at >= TELL_SECONDS:
                 team.tell(f"epoch {state['epoch'] + 1}, image {count:,}: loss {total / count:.3f}")
                 told_at = time.monotonic()
+        self._settle_batch_norms(last_batches)
         return team.total(total) / team.total(count)
+
+    @torch.no_grad()
+    def _settle_batch_norms(self, batches: Iterable[list[Example]]) -> None:
+        """Running statistics lag behind the weights, by enough to ruin a network that sees plain backgrounds."""
+        norms = {norm: norm.momentum for norm in self.network.modules() if isinstance(norm, nn.BatchNorm2d)}
+        for number, batch in enumerate(batches, 1):
+            for norm in norms:
+                norm.momentum = 1 / number
+            self._loss(self.network, batch, self.settings.mirror)
+        for norm, momentum in norms.items():
+            norm.momentum = momentum
 
     @torch.no_grad()
     def _validate(self, examples: Iterable[Example]) -> float:

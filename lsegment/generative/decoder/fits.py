@@ -14,7 +14,7 @@ from lsegment.structures import Size
 
 class FitSettings(Settings):
     steps: PositiveInt = 5
-    sigma: PositiveFloat = 0.1
+    sigma: PositiveFloat = 0.2
     """Pixel noise, as a share of the brightness of the image's lit pixels."""
     outlier: PositiveFloat = 0.15
     """A pixel that misfits by this share counts half, as it may belong to an object in front."""

@@ -23,6 +23,11 @@ PROBE = 0.15
 SPREADS = (0.08, 0.08, 0.08, 0.15)
 """The prior deviations of shift (in sides), log scale and angle, from the frame of the detector's box."""
 DAMPING = 3.0
+REACH = 1.1
+"""A code stays this near some start, in units of the starts' usual distance from each other.
+
+Farther from all training objects, the decoder draws blots that can cover two objects at once.
+"""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Fitter:
         latent = decoder.architecture.latent
         self.probes = F.pad(PROBE * torch.eye(latent, device=device), (0, 0, 1, 0))
         spreads = [1.0] * latent + [*SPREADS, 1e3]
+        apart = (decoder.starts[:, None] - decoder.starts[:, :, None]).norm(dim=3)
+        self.reaches = REACH * apart.where(apart > 0, torch.inf).amin(dim=2).median(dim=1).values
         self.precisions = torch.tensor(spreads, device=device) ** -2
         self.is_free = torch.tensor(
             [True] * (latent + 3) + [settings.rotation, decoder.architecture.tinted], device=device
@@ -130,6 +137,7 @@ class Fitter:
                 _moved(frames, steps[:, latent:-1]),
                 gains + steps[:, -1],
             )
+            codes = self._within_reach(codes, labels)
         assert gains is not None
         variances = 1 / curvature.diagonal(dim1=1, dim2=2)[:, :latent]
         divergences = (codes.square() + variances - variances.log()).sum(1) / 2
@@ -160,6 +168,12 @@ class Fitter:
         grid = 2 * (points - staged.places[:, None, :2]) / staged.places[:, None, 2:] - 1
         planes = F.grid_sample(staged.planes, grid.unflatten(1, self.x.shape), align_corners=False)
         return planes.split([self.decoder.channels] * 2 + [1], dim=1)
+
+    def _within_reach(self, codes: Tensor, labels: Tensor) -> Tensor:
+        away = codes[:, None] - self.decoder.starts[labels]
+        distances, nearest = away.norm(dim=2).min(dim=1)
+        excess = (1 - self.reaches[labels] / (distances + 1e-9)).clamp(min=0)
+        return codes - away[torch.arange(len(codes), device=self.device), nearest] * excess[:, None]
 
     def _first_gains(self, seen: Tensor, weights: Tensor, colour: Tensor, support: Tensor) -> Tensor:
         if not self.decoder.architecture.tinted:

@@ -11,8 +11,6 @@ from lsegment.storage.models import ModelFolder
 
 SUPPORT = 0.1
 """An RGB decoder's support is where its channels add up to more."""
-STARTS = 128
-"""Codes of training objects, kept for each class. A fit begins at the one that matches best."""
 
 
 def _layers(sizes: list[int], activation: type[nn.Module]) -> nn.Sequential:
@@ -35,7 +33,7 @@ class Decoder(nn.Module):
             first = torch.randn(classes, architecture.latent + 1, architecture.hidden[0])
             self.first = nn.Parameter(first / architecture.latent**0.5)
             self.networks = nn.ModuleList([_layers([*architecture.hidden, outputs], nn.SiLU)])
-        self.register_buffer("starts", torch.zeros(classes, STARTS, architecture.latent))
+        self.register_buffer("starts", torch.zeros(classes, architecture.starts, architecture.latent))
 
     def forward(self, codes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """`codes` is (B, K, latent): K for each of B labels.

@@ -17,6 +17,8 @@ class DecoderArchitecture(Settings):
     """One network for each class; else one for all, told the class."""
     tinted: bool
     """It draws a shade and a support, and the colour is fitted; else it draws RGB, supported where not black."""
+    starts: int = 256
+    """Codes of training objects that are kept for each class. A fit begins at the one that matches best."""
 
 
 DECODER_SIZES = {
@@ -28,7 +30,7 @@ DECODER_SIZES = {
 
 
 class DecoderTrainingSettings(Settings):
-    epochs: PositiveInt = 200
+    epochs: PositiveInt = 120
     batch_size: PositiveInt = 100
     learning_rate: PositiveFloat = 0.003
     latent_learning_rate: PositiveFloat = 0.03
@@ -37,5 +39,7 @@ class DecoderTrainingSettings(Settings):
     """For each step of the decoder."""
     sigma: PositiveFloat = 0.1
     """The pixel noise of equation 3.3."""
+    mirror: bool = True
+    """Train on each object's mirror image too."""
     validation_share: float = Field(0.04, gt=0, lt=1)
     """Of the objects."""

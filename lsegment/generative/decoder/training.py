@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from lsegment import devices
 from lsegment.errors import RunError
-from lsegment.generative.decoder.network import STARTS, Decoder
+from lsegment.generative.decoder.network import Decoder
 from lsegment.generative.decoder.settings import DECODER_SIZES
 from lsegment.generative.settings import GenerativeSettings
 from lsegment.team import Team
@@ -36,6 +36,13 @@ class DecoderTraining:
         is_held = torch.arange(len(order), device=team.device) < len(order) * self.settings.validation_share
         is_held[[int((self.labels[order] == k).nonzero()[-1]) for k in range(classes)]] = False
         self.training, self.validation = order[~is_held], order[is_held]
+        if self.settings.mirror:
+            mirrored = self.training
+            self.training = torch.cat(
+                [mirrored, len(order) + torch.arange(len(mirrored), device=team.device)]
+            )
+            self.planes = torch.cat([self.planes, self.planes[mirrored].flip(3)])
+            self.labels = torch.cat([self.labels, self.labels[mirrored]])
         self.posteriors = nn.Embedding.from_pretrained(self._first_posteriors(), freeze=False, sparse=True)
         self.parts: dict[str, Any] = {
             "decoder": self.decoder,
@@ -96,7 +103,7 @@ class DecoderTraining:
         means = self.posteriors.weight.detach().chunk(2, dim=1)[0]
         for label, starts in enumerate(self.decoder.starts):
             rows = self.training[self.labels[self.training] == label]
-            starts[:] = means[rows[torch.arange(STARTS) % len(rows)]]
+            starts[:] = means[rows[torch.arange(len(starts)) % len(rows)]]
 
     def _epoch(self, rows: Tensor, learn: bool) -> float:
         """Validation objects fit their posteriors too, but the decoder learns nothing from them."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 LEAST_SIDE = 4
 SURE = 0.3
-"""The first round fits the boxes that score this much and that no better one overlaps."""
+"""The first round fits the boxes that score this much and that no better one of their class overlaps."""
 SAME_OBJECT = 0.5
 """The IoU of two boxes."""
 UNLISTED = 0.01
@@ -33,6 +33,8 @@ MISFIT = 0.2
 """A pixel is unexplained if it is off by this share of the brightness."""
 LEAST_UNEXPLAINED = 8
 """Pixels, in a candidate's box and not on a mere outline, for it to be worth a fit."""
+BOX_SLACK = 0.06
+"""After the first round, in sides of a frame; up to twice this for a low score."""
 MOST_NEW = 6
 AT_ONCE = 32
 
@@ -87,7 +89,7 @@ class Rounds:
         return evidence_of(self.found, self.hypotheses, self.stack, self.canvas.blank, self.canvas.brightness)
 
     def _first(self) -> list[Request]:
-        apart = suppressed_scores(self.found, "nms", Suppression(iou=SAME_OBJECT, per_class=False))
+        apart = suppressed_scores(self.found, "nms", Suppression(iou=SAME_OBJECT))
         return [Request(i) for i in self.usable if apart[i] >= SURE]
 
     def _is_new(self, purpose: str, candidate: int, category_id: int, lifted: int) -> bool:
@@ -137,11 +139,23 @@ class Rounds:
                     requests.append(Request(i, each, rivals=min(self.settings.rivals, 1)))
         return requests
 
+    def _bounds(self, candidate: int) -> np.ndarray:
+        """The pixels of neighbours that are not yet found must not draw an object out of its box."""
+        slack = (
+            BOX_SLACK
+            * self.anchors[candidate, SIDE]
+            * bool(self.stack)
+            * (2 - self.scores[candidate].clip(0, 1))
+        )
+        return self.found.boxes_xyxy[candidate] + slack * np.array([-1, -1, 1, 1])
+
     def _fit(self, requests: Sequence[Request]) -> None:
         frames = np.array([r.earlier.fit.frame if r.earlier else self.anchors[r.candidate] for r in requests])
-        staged = self.fitter.stage(
-            [self.canvas.view(f, r.lifted) for f, r in zip(frames, requests, strict=True)]
-        )
+        views = [
+            self.canvas.view(frame, r.lifted, self._bounds(r.candidate))
+            for frame, r in zip(frames, requests, strict=True)
+        ]
+        staged = self.fitter.stage(views)
         fresh = frames.copy()
         fresh[:, :3] = [self.anchors[r.candidate][:3] for r in requests]
         fresh[:, 3] = np.median([each.fit.frame[3] for each in self.stack] or [0])

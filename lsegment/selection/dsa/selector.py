@@ -29,10 +29,10 @@ PICTURE_SIDE = 64
 
 class Dsa(GenerativeSelector[DsaSettings]):
     settings_class, kind = DsaSettings, "decoder"
-    search_space: ClassVar = {"penalty": Span(1, 100, log=True), "sigma": Span(0.03, 1, log=True)}
+    search_space: ClassVar = {"penalty": Span(4, 100, log=True), "sigma": Span(0.03, 1, log=True)}
     needs_masks, completes_masks = False, True
     term_meanings: ClassVar = {
-        "loss_change": "the loss with it less the loss without it, at its best fit; none if no fit could gain",
+        "loss_change_selected": "the loss with it less the loss without it, at its best fit; none if no fit could gain",
         "squared_error": "of that fit, over all of its support",
         "divergence": "of that fit's code and frame from their priors",
         "fits": "how many fits of it were made, under all labels",
@@ -73,7 +73,7 @@ class Dsa(GenerativeSelector[DsaSettings]):
         terms = {name: np.full(count, np.nan) for name in self.term_meanings}
         terms["fits"] = np.bincount(pool.candidates, minlength=count).astype(np.float64)
         of_fits = {
-            "loss_change": changes,
+            "loss_change_selected": changes,
             "squared_error": own_errors,
             "divergence": evidence.arrays["divergences"],
         }

@@ -19,9 +19,9 @@ class DsaSettings(Suppression, SelectorSettings):
     min_score: float = 0.02
     """Candidates that score lower after suppression are not fitted."""
 
-    penalty: float = 6.0
+    penalty: float = 20.0
     """Added to the loss for each object."""
-    sigma: NonNegativeFloat = 0.15
+    sigma: NonNegativeFloat = 0.3
     """The loss weighs each object's divergence by 2 sigma^2."""
     score_weight: NonNegativeFloat = 1.0
     """...and by this, minus the log of the detector's score for its label."""

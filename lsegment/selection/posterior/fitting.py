@@ -39,6 +39,8 @@ DISGUISED_SHARE, PERFECTED_SHARE = 0.3, 0.2
 """Of the images that the refiner learns from."""
 DISGUISES = 4
 """Of each image that the scorer learns from. Together they weigh as much as the image itself."""
+STEPS_PER_ROW = 25
+"""Of the history."""
 WEIGHT_PENALTY = 2e-3
 NOVELTY_MARGIN = 1.25
 """An image is unfamiliar at this many times the novelty that 99% of held-out training images stay under."""
@@ -65,6 +67,7 @@ class Fitting:
         self.rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
         self.model = PosteriorModel(self.channels, len(self.categories))
+        self.history: list[dict[str, Any]] = []
         self._held_out: dict[int, FeatureModel] = {}
 
     def run(self) -> PosteriorModel:
@@ -83,6 +86,7 @@ class Fitting:
         }
         manifest = {
             "backbone": described,
+            "history": self.history,
             "categories": self.categories.to_coco(),
             "training": self.settings.model_dump(mode="json")
             | {"seed": self.seed, "objects": self.counts.total()},
@@ -146,14 +150,18 @@ class Fitting:
         decay: float,
     ) -> None:
         optimiser = torch.optim.AdamW(module.parameters(), weight_decay=decay, fused=True)
+        recent = []
         for step in range(steps):
             warmed = min(10 * (step + 1) / steps, 1)
             optimiser.param_groups[0]["lr"] = float(rate * warmed * (1 + np.cos(np.pi * step / steps)) / 2)
             optimiser.zero_grad()
             (value := loss(step)).backward()
             optimiser.step()
-            if step % 100 == 0:
-                self.team.tell(f"fitting the {name}: step {step} of {steps}, loss {value.item():.3f}")
+            recent.append(value.detach())
+            if len(recent) == STEPS_PER_ROW or step + 1 == steps:
+                mean, recent = float(torch.stack(recent).mean()), []
+                self.history.append({"stage": name, "step": step + 1, "training": mean})
+                self.team.tell(f"fitting the {name}: step {step + 1} of {steps}, loss {mean:.3f}")
 
     def _fit_refiner(self) -> None:
         lessons = []
