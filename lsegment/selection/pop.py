@@ -44,9 +44,9 @@ class PopSettings(SelectorSettings):
     name: str = "pop"
     model: str = "shapes-pop"
     """A folder from `lsegment train generative` with `generative.kinds=[pop]`, or the shipped model's name."""
-    penalty: float = 100.0
+    penalty: float = 75.0
     """Taken from the log posterior for each object."""
-    score_weight: NonNegativeFloat = 50.0
+    score_weight: NonNegativeFloat = 25.0
     """Of the detector's log odds, which are the prior on an object's place. At 0 the edges alone decide."""
     max_iou: Share = 0.8
     """The prior bars two objects whose boxes overlap by more."""
@@ -67,10 +67,10 @@ class Pop(Selector[PopSettings]):
 
     settings_class = PopSettings
     search_space: ClassVar = {
-        "penalty": Span(-200.0, 600.0),
-        "score_weight": Span(0.0, 400.0),
+        "penalty": Span(-50.0, 400.0),
+        "score_weight": Span(0.0, 100.0),
         "max_iou": Span(0.4, 1.0),
-        "min_score": Span(0.0, 0.9),
+        "min_score": Span(0.0, 0.5),
     }
     needs_masks, completes_masks = False, True
     term_meanings: ClassVar = {
