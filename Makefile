@@ -4,7 +4,7 @@ OUTPUT ?= runs/$(if $(IMAGES),photos,demo)
 # A command to run the tests under, such as one that takes the network away.
 WRAP ?=
 
-.PHONY: install demo test lint models
+.PHONY: install demo test lint bench models
 
 install: .venv/installed
 
@@ -25,7 +25,11 @@ models: install
 	$(BIN)/python tests/fetch_models.py
 
 test: models
-	$(WRAP) $(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(WRAP) $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# SAMPLE=folder adds the rows on photographs; ROWS="selection start" picks groups.
+bench: models
+	$(WRAP) $(BIN)/python -m benchmarks.speed $(if $(SAMPLE),--sample "$(SAMPLE)") $(ROWS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -104,16 +104,9 @@ def main(folder: Path, seed: int, scenes: int, train: bool) -> None:
         theirs, order = of_set[best][:, 1], amodal[title]["order"]
         won, lost = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
         chance = binomtest(won, won + lost).pvalue if won + lost else 1
-        rows.append(
-            [
-                title,
-                (~ours).sum(),
-                f"{(~theirs).sum()} ({best})",
-                f"{chance:.0e}",
-                f"{amodal[title]['iou']:.3f}",
-            ]
-            + ["{accuracy:.3f} ({standard_error:.4f})".format(**order)]
-        )
+        errors = [(~ours).sum(), f"{(~theirs).sum()} ({best})", f"{chance:.0e}"]
+        masks = [f"{amodal[title]['iou']:.3f}", "{accuracy:.3f} ({standard_error:.4f})".format(**order)]
+        rows.append([title, *errors, *masks])
     header = ["", "DSA's errors", "fewest of the others", "McNemar's p", "amodal IoU", "order right (s.e.)"]
     print_table(header, rows)
     for name, settings in tuned.items():

@@ -66,8 +66,13 @@ def main(source: str, count: str = "40") -> None:
             seconds[select.__name__] += time.process_time() - started
     n = len(scenes)
     rows = [
-        [name, f"{seconds[name] / n:.3f}", f"{fits[name] / n:.1f}", f"{right[name]} of {n}"]
-        + [f"{seconds['literal'] / seconds[name]:.0f}"]
+        [
+            name,
+            f"{seconds[name] / n:.3f}",
+            f"{fits[name] / n:.1f}",
+            f"{right[name]} of {n}",
+            f"{seconds['literal'] / seconds[name]:.0f}",
+        ]
         for name in seconds
     ]
     print_table(["", "seconds a scene", "fits a scene", "count and labels right", "times faster"], rows)

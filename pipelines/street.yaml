@@ -25,6 +25,6 @@ detector_training:
   regions_per_image: 32
 generative:
   size: small
-  epochs: 12
+  epochs: 16
 selector_training:
   patches: 400

@@ -8,6 +8,7 @@ from lsegment.api.result import Result
 from lsegment.datasets.images import encode_panoptic_png
 from lsegment.datasets.segmentation import format_mask
 from lsegment.pipeline.stage import Item
+from lsegment.pipeline.write import segment_ids
 from lsegment.storage import files
 from lsegment.structures import Categories
 
@@ -39,7 +40,7 @@ def row_of(categories: Categories, item: Item) -> dict[str, Any]:
     result = Result(item, item, categories)
     whole = {i: format_mask(mask)["counts"] for i, mask in (item.payload.amodal or {}).items()}
     return {
-        "panoptic_png": encode_panoptic_png(result.segment_map),
+        "panoptic_png": encode_panoptic_png(item.result.to_colours(segment_ids(len(item.result)))),
         "segments": [each | {"amodal_rle": whole.get(each["candidate"])} for each in result.segments],
         "uncertainty": result.uncertainty,
         "caveat": result.caveat,

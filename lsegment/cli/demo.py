@@ -30,4 +30,7 @@ def demo(
     if earlier and not was_a_demo:
         raise InputError(f"{output}: holds a run that is not the demo's; choose another --output")
     say("Finding five to seven overlapping shapes in each scene, by how well they redraw it.")
-    carry_out(SegmentJob(str(SCENES), output, load_recipe("shapes"), overwrite=was_a_demo), photos=True)
+    carry_out(
+        SegmentJob(str(SCENES), output, load_recipe("shapes", ["cache_dir=null"]), overwrite=was_a_demo),
+        photos=True,
+    )

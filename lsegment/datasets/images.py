@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -16,6 +17,7 @@ SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 DEPTH_SUFFIXES = (".depth.png", ".depth.npy")
 """`a.jpg` has `a.depth.png`. Listings of images skip these."""
 MAX_PIXELS = 250_000_000
+_MAY_HOLD_EXIF = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the largest phone cameras.
 
@@ -58,8 +60,11 @@ def decode_image(data: bytes, path: str) -> np.ndarray:
 
 
 def checked_size(data: bytes, path: str) -> Size:
-    """The upright size of an image that decodes. A JPEG is read through at an eighth of its size."""
+    """The upright size of an image that is whole. A JPEG is read through at an eighth of its size."""
     with _opened(data, path) as image:
+        if image.format == "PNG" and not any(chunk in data for chunk in _MAY_HOLD_EXIF):
+            image.verify()  # Its checksums, without its pixels.
+            return (image.height, image.width)
         if image.format != "JPEG":
             _turn_upright(image)
             return (image.height, image.width)
@@ -73,32 +78,36 @@ def checked_size(data: bytes, path: str) -> Size:
 def read_label_map(path: str) -> np.ndarray:
     """(height, width) integers: the values of a one-channel PNG, or R + 256 G + 65536 B of a colour one."""
     with _opened(files.read_bytes(path), path) as image:
-        return _colour_ids(image) if image.mode in ("RGB", "RGBA") else np.asarray(image).astype(np.uint32)
+        return _labels(image)
 
 
 def read_panoptic_png(path: str) -> np.ndarray:
-    """Like `read_label_map`, but a palette stands for its colours, as PNG optimisers leave it."""
-    with _opened(files.read_bytes(path), path) as image:
-        if image.mode in ("RGB", "RGBA", "P"):
-            return _colour_ids(image)
+    """Colours, or integers if it has one channel, for `Panoptic.from_map`. A palette stands for its colours."""
+    data = files.read_bytes(path)
+    with _opened(data, path) as image:
+        if image.format == "PNG" and image.mode in ("RGB", "RGBA", "P"):
+            try:
+                colours = imagecodecs.spng_decode(data)  # In less than half of Pillow's time.
+            except imagecodecs.SpngError as error:
+                raise ValueError(str(error)) from error
+            return colours[..., :3] if colours.itemsize == 1 else (colours[..., :3] >> 8).astype(np.uint8)
+        return _labels(image)
+
+
+def _labels(image: Image.Image) -> np.ndarray:
+    if image.mode not in ("RGB", "RGBA"):
         return np.asarray(image).astype(np.uint32)
-
-
-def _colour_ids(image: Image.Image) -> np.ndarray:
     packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "RGBX")
     return np.frombuffer(packed, dtype="<u4").reshape(image.height, image.width) & 0xFFFFFF
 
 
-def encode_panoptic_png(id_map: np.ndarray) -> bytes:
-    height, width = id_map.shape
-    packed = np.ascontiguousarray(id_map, dtype="<u4")
-    buffer = io.BytesIO()
-    Image.frombytes("RGB", (width, height), packed.data, "raw", "RGBX").save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
+def encode_panoptic_png(colours: np.ndarray) -> bytes:
+    """Rows are much like those above them, so one fixed filter packs as well as a search over all five."""
+    return bytes(imagecodecs.png_encode(colours, level=1, filter=imagecodecs.PNG.FILTER.UP))
 
 
 def require_size(found: tuple[int, ...], expected: Size, path: str) -> None:
-    if tuple(found) != expected:
+    if tuple(found[:2]) != expected:
         raise InputError(
             f"{path}: {found[1]}x{found[0]} pixels, but its image has {expected[1]}x{expected[0]}"
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numba
 import numpy as np
 from pycocotools import mask as coco_mask
 
@@ -42,6 +43,7 @@ def _from_polygons(polygons: list[Any], size: Size) -> Mask:
     return Mask.from_counts(_expand(coco_mask.merge(coco_mask.frPyObjects(drawable, *size))["counts"]), size)
 
 
+@numba.njit(cache=True)
 def _expand(text: bytes) -> np.ndarray:
     """The counts in a compressed RLE. pycocotools can only turn one into a whole image.
 
@@ -49,14 +51,15 @@ def _expand(text: bytes) -> np.ndarray:
     group follows, and the last group's top bit is the sign. From the fourth on, a number is the
     difference from the count two before.
     """
-    groups = np.frombuffer(text, dtype=np.uint8).astype(np.int64) - ord("0")
-    if not len(groups) or groups.min() < 0 or groups.max() > 63 or groups[-1] & 32:
+    counts, count, number, shift = np.empty(len(text), dtype=np.int64), 0, 0, 0
+    for character in text:
+        group = character - 48
+        if not 0 <= group < 64 or shift > 40:
+            raise ValueError("a mask's counts are not a compressed RLE")
+        number, shift = number | (group & 31) << shift, shift + 5
+        if group < 32:
+            counts[count] = number - (group >> 4 << shift) + (counts[count - 2] if count > 2 else 0)
+            count, number, shift = count + 1, 0, 0
+    if shift or not count:
         raise ValueError("a mask's counts are not a compressed RLE")
-    last = np.flatnonzero(groups < 32)
-    first = np.concatenate([[0], last[:-1] + 1])
-    lengths = last - first + 1
-    shifts = 5 * (np.arange(len(groups)) - np.repeat(first, lengths))
-    counts = np.add.reduceat((groups & 31) << shifts, first) - ((groups[last] >> 4) << (5 * lengths))
-    counts[1::2] = np.cumsum(counts[1::2])
-    counts[2::2] = np.cumsum(counts[2::2])
-    return counts
+    return counts[:count]

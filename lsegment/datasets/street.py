@@ -9,7 +9,7 @@ from lsegment.datasets.images import read_label_map, require_size
 from lsegment.datasets.index import Record
 from lsegment.errors import InputError
 from lsegment.structures import VOID, Categories, Category, Panoptic, Size
-from lsegment.structures.panoptic import spans_of
+from lsegment.structures.spans import spans_of
 
 _STUFF = {7: "road", 8: "sidewalk", 11: "building", 12: "wall", 13: "fence", 17: "pole"}
 _STUFF |= {19: "traffic light", 20: "traffic sign", 21: "vegetation", 22: "terrain", 23: "sky"}

@@ -1,6 +1,7 @@
 """What every detector is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ class Detector(Protocol):
     categories: Categories
     """What the ids in its detections mean. They are matched to the dataset's by name."""
 
-    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+    def detect(self, images: Iterable[np.ndarray]) -> list[Detections]:
         """Candidates for each (height, width, 3) uint8 RGB image, whatever else is in the batch."""
         ...
 

@@ -1,5 +1,6 @@
 """Any Hugging Face box detector, with SAM to turn each box into a mask."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,7 @@ class BoxesSamDetector:
     boxes: "BoxNetwork"
     sam: "Sam"
 
-    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+    def detect(self, images: Iterable[np.ndarray]) -> list[Detections]:
         """One image at a time: padding a batch to one size would change each image's result."""
         return [self._detect(image) for image in images]
 

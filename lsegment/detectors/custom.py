@@ -1,7 +1,7 @@
 """A user's own detector: a class named by its import path, or the class or object itself."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -91,7 +91,8 @@ class _Checked:
     categories: Categories
     settings: DetectorSettings
 
-    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+    def detect(self, images: Iterable[np.ndarray]) -> list[Detections]:
+        images = list(images)
         results = self.detector.detect(images)
         if not isinstance(results, list | tuple) or len(results) != len(images):
             raise InputError(f"{self.name}.detect must return a list with one Detections per image")

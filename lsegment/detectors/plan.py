@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,7 +51,7 @@ class _Renamed:
     categories: Categories
     new_ids: dict[int, int]
 
-    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+    def detect(self, images: Iterable[np.ndarray]) -> list[Detections]:
         return [
             replace(found, category_ids=np.array([self.new_ids[i] for i in found.category_ids.tolist()]))
             for found in self.detector.detect(images)

@@ -15,7 +15,7 @@ IN_FLIGHT = 2000
 def on_ray(batches: list[Batch], claim: Claim) -> Iterator[int]:
     with ray_session():
         require_shared(claim)
-        draw, running = ray.remote(Batch.draw), []
+        draw, running = ray.remote(Batch.draw), list[ray.ObjectRef]()
         while batches or running:
             room = IN_FLIGHT - len(running)
             running += [draw.remote(batch, claim) for batch in batches[:room]]

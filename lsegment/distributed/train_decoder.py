@@ -12,6 +12,7 @@ from lsegment.distributed.resources import require_shared, settle_device
 from lsegment.distributed.session import ray_session
 from lsegment.distributed.train import RayTeam, train_on_ray
 from lsegment.errors import InputError
+from lsegment.generative.decoder.frames import log_sides
 from lsegment.pipeline.crops import CutFrames
 from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stage import Item, require_mostly_usable, skipped_note
@@ -50,7 +51,9 @@ def _fit(cut: CutFrames, recipe: Recipe, claim: Claim, team: RayTeam) -> None:
     items = team.items("frames")
     usable, errors = [item for item in items if not item.error], [item.error for item in items if item.error]
     require_mostly_usable(len(usable), errors)
-    crops, labels = (np.concatenate([item.payload[key] for item in usable]) for key in ("crop", "label"))
+    crops, labels, sides = (
+        np.concatenate([item.payload[key] for item in usable]) for key in ("crop", "label", "side")
+    )
     if not len(labels):
         raise InputError(
             f"{cut.dataset.path}: has no object that lies inside its image with a quarter in view"
@@ -65,6 +68,7 @@ def _fit(cut: CutFrames, recipe: Recipe, claim: Claim, team: RayTeam) -> None:
         "categories": Categories(c for k, c in enumerate(cut.things) if k in seen).to_coco(),
         "training": recipe.generative.decoder.model_dump(mode="json") | {"seed": recipe.seed},
         "counts": {"training": len(training.training), "validation": len(training.validation)},
+        "log_sides": log_sides(sides, labels),
         "history": training.history,
         "images": sorted({str(item.digest) for item in usable}),
         "notes": skipped_note(errors),

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from lsegment.structures import Categories, Panoptic
-from lsegment.structures.panoptic import overlap_spans
+from lsegment.structures.spans import overlap_spans
 
 FLOORS = (0, 100, 400, 900)
 IOU, TP, FP, FN = range(4)

@@ -1,5 +1,6 @@
 """The first pool's work: read each image, and find its candidates, their occlusion scores and its stuff."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
@@ -108,9 +109,9 @@ class Detect(Stage):
         if missing := [photo for photo in photos if photo not in found]:
             for photo in missing:
                 self._will_compute(photo, "candidates")
-            for photo, detections in zip(
-                missing, self._detector.detect([p.pixels for p in missing]), strict=True
-            ):
+            with ThreadPoolExecutor(1) as decoder:  # It works ahead of the networks.
+                detected = self._detector.detect(decoder.map(lambda photo: photo.pixels, missing))
+            for photo, detections in zip(missing, detected, strict=True):
                 if detections.size != photo.size:
                     raise ValueError(f"the detector's masks are for {detections.size}, not {photo.size}")
                 require_few_enough(len(detections))

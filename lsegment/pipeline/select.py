@@ -14,7 +14,7 @@ from lsegment.storage import files
 from lsegment.storage.models import pack_arrays
 from lsegment.structures import Panoptic
 
-EVIDENCE_VERSION = 1
+EVIDENCE_VERSION = 2
 """Raise it when a change to the code changes evidence, so that what is cached is not reused."""
 PIXELS_AT_ONCE = 50_000_000
 

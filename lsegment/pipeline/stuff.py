@@ -14,7 +14,7 @@ from lsegment.errors import InputError, malformed
 from lsegment.settings import Settings
 from lsegment.storage import files
 from lsegment.structures import Categories, Category, Mask, Panoptic, Size
-from lsegment.structures.panoptic import spans_of
+from lsegment.structures.spans import spans_of
 
 Stuff = list[tuple[Mask, int]]
 """Masks with their category ids, in the order in which they take pixels."""

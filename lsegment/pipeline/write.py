@@ -63,7 +63,7 @@ class Write:
         if item.panoptic is None:
             return item
         started = time.perf_counter()
-        png = encode_panoptic_png(item.panoptic.to_map(segment_ids(len(item.panoptic))))
+        png = encode_panoptic_png(item.panoptic.to_colours(segment_ids(len(item.panoptic))))
         try:
             files.write_bytes(RunFolder(self.claim.folder).file("panoptic", item.record.png_name), png)
         except OSError as error:

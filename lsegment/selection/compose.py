@@ -6,7 +6,7 @@ import numpy as np
 
 from lsegment.selection.base import Decision, Selection
 from lsegment.structures import VOID, Cells, Mask, Panoptic
-from lsegment.structures.panoptic import overlap_spans
+from lsegment.structures.spans import overlap_spans
 
 
 def things_of(selection: Selection, cells: Cells) -> Panoptic:

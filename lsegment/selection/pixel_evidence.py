@@ -8,6 +8,8 @@ The arrays, for N candidates with M memberships in cells (`Cells.members`):
 """
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
@@ -17,17 +19,18 @@ from lsegment.generative.contexts import Square
 from lsegment.selection.base import Evidence, Reconstruction, Scene
 from lsegment.structures import Cells, Detections
 
+if TYPE_CHECKING:
+    from lsegment.generative.reconstruct import Reconstructor
+
 AS_OBJECT, AS_BACKGROUND, BLANK = range(3)
 BATCH = 256
 
-Reconstruct = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-
 
 def gather_pixel_evidence(
-    scenes: Sequence[Scene], labels: Sequence[np.ndarray], side: int, reconstruct: Reconstruct
+    scenes: Sequence[Scene], labels: Sequence[np.ndarray], reconstruct: "Reconstructor"
 ) -> list[Evidence]:
     """`labels` are each scene's candidates' classes in the model. Batches run across scenes."""
-    evidence, images, jobs = [], [], []
+    evidence, jobs = [], []
     for s, scene in enumerate(scenes):
         detections = scene.detections
         cells = Cells.cut(detections.masks, detections.size)
@@ -37,14 +40,12 @@ def gather_pixel_evidence(
             jobs.append((s, i, square))
         errors, latent = np.zeros((len(cells.members), 3)), np.zeros((len(detections), 2))
         evidence.append(Evidence(cells, {"errors": errors, "latent": latent, "crosses_border": crosses}))
-        images.append(Image.fromarray(scene.image))
 
     for start in range(0, len(jobs), BATCH):
         batch = jobs[start : start + BATCH]
-        reconstructions, latent = reconstruct(
-            np.stack([square.cut(images[s], side) for s, _, square in batch]),
-            np.array([labels[s][i] for s, i, _ in batch]),
-        )
+        by_scene = groupby(batch, key=lambda job: job[0])
+        crops = [reconstruct.cut(scenes[s].image, [square for *_, square in own]) for s, own in by_scene]
+        reconstructions, latent = reconstruct(crops, np.array([labels[s][i] for s, i, _ in batch]))
         for (s, i, square), pair, terms in zip(batch, reconstructions, latent, strict=True):
             cells, arrays = evidence[s].cells, evidence[s].arrays
             arrays["latent"][i] = terms

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 from scipy.special import logit
 
-from lsegment.errors import InputError
 from lsegment.generative.pop.configuration import Patch, Supports, search
 from lsegment.generative.pop.edges import UNSEEN, brightness
 from lsegment.generative.pop.lattice import MAX_POINTS, Lattice, silhouette
@@ -19,15 +18,13 @@ from lsegment.selection.base import (
     Evidence,
     Scene,
     Selection,
-    Selector,
     SelectorSettings,
     Span,
-    class_free_note,
 )
 from lsegment.selection.fusion import paint, shown
+from lsegment.selection.learned import GenerativeSelector
 from lsegment.selection.suppression import box_ious
 from lsegment.settings import Share
-from lsegment.storage.models import ModelFolder
 from lsegment.structures import Categories, Cells, Detections, Mask
 
 SAME_PLACE = 0.5
@@ -62,10 +59,10 @@ class _Instance(NamedTuple):
     patch: Patch
 
 
-class Pop(Selector[PopSettings]):
+class Pop(GenerativeSelector[PopSettings]):
     """Each candidate has up to two instantiations: as if in front, and fitted to what others leave in view."""
 
-    settings_class = PopSettings
+    settings_class, kind = PopSettings, "pop"
     search_space: ClassVar = {
         "penalty": Span(-50.0, 400.0),
         "score_weight": Span(0.0, 100.0),
@@ -81,31 +78,9 @@ class Pop(Selector[PopSettings]):
 
     def __init__(self, settings: PopSettings, categories: Categories, seed: int = 0) -> None:
         super().__init__(settings, categories, seed)
-        self.folder = ModelFolder.open(settings.model, "generative")
-        if "pop" not in self.folder.manifest["weights"]:
-            raise InputError(f"{self.folder.path}: has no pop model; train one with generative.kinds=[pop]")
-        own = Categories.from_coco(self.folder.manifest["categories"])
-        matched = categories.match(own)
-        if not matched:
-            raise InputError(
-                f"{self.folder.path}: knows none of the run's categories by name; train a model for them "
-                "with `lsegment train generative --set generative.kinds=[pop]`"
-            )
         trained_with = PopTrainingSettings.model_validate(self.folder.manifest["pop"])
         self.model = PopModel.from_arrays(trained_with, self.folder.arrays("pop"))
-        template_ids = own.ids[self.model.classes]
-        self._templates = {ours: np.flatnonzero(template_ids == theirs) for ours, theirs in matched.items()}
-
-    @property
-    def fingerprint(self) -> str:
-        return self.folder.fingerprint
-
-    @property
-    def fitted_images(self) -> frozenset[str]:
-        return self.folder.fitted_images
-
-    def notes(self, detector: str) -> list[str]:
-        return class_free_note([c.name for c in self.categories if c.id not in self._templates])
+        self._templates = {i: np.flatnonzero(self.model.classes == label) for i, label in self.labels.items()}
 
     def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
         return [self._gather(scene) for scene in scenes]
@@ -183,7 +158,7 @@ class Pop(Selector[PopSettings]):
             owners,
             detections.category_ids,
             {"log_ratio": log_ratio, "gain": gain, "known_category": known},
-            amodal={int(candidates[h]): _mask(cells, masks[h]) for h in chosen if selected[candidates[h]]},
+            amodal={int(candidates[h]): cells.mask(masks[h]) for h in chosen if selected[candidates[h]]},
         )
 
 
@@ -204,10 +179,3 @@ def _zoom(found: Detections, frames: np.ndarray, side: int) -> float:
     return float(
         min(side / median, math.sqrt(MAX_POINTS / (inside[:, 2:] - inside[:, :2]).prod(axis=1).sum()))
     )
-
-
-def _mask(cells: Cells, index: int) -> Mask:
-    covered = np.zeros(len(cells), dtype=bool)
-    covered[cells.of(index)] = True
-    changes = np.flatnonzero(np.diff(covered[cells.span_cell], prepend=False, append=False))
-    return Mask(cells.size, cells.bounds[changes].reshape(-1, 2))

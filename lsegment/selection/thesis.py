@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from lsegment.devices import Precision
 from lsegment.generative.settings import Kind
 from lsegment.selection.base import (
     Decision,
@@ -45,6 +46,8 @@ class MppsSettings(SelectorSettings):
     penalty: float = 0.0
     """Added to the loss for each selected object."""
     min_score: float = 0.1
+    precision: Precision = "auto"
+    """Of the networks. `auto` is half precision where the hardware has it, else fp32."""
     border: Literal["pad", "thesis"] = "pad"
     """A context that leaves the image is padded; or, as in the thesis, is its own reconstruction."""
     order: Order = "score"
@@ -88,7 +91,9 @@ class Mpps(GenerativeSelector[MppsSettings]):
             from lsegment.generative.reconstruct import Reconstructor
 
             samples = getattr(self.settings, "samples", 1)
-            self._reconstruct = Reconstructor(self.folder, self.kind, samples, self.seed, device)
+            self._reconstruct = Reconstructor(
+                self.folder, self.kind, samples, self.seed, device, self.settings.precision
+            )
         return self._reconstruct
 
     def _labels_of(self, scene: Scene) -> np.ndarray:
@@ -96,7 +101,7 @@ class Mpps(GenerativeSelector[MppsSettings]):
 
     def gather(self, scenes: Sequence[Scene], device: str) -> list[Evidence]:
         labels = [self._labels_of(scene) for scene in scenes]
-        evidence = gather_pixel_evidence(scenes, labels, self._side, self._reconstructor(device))
+        evidence = gather_pixel_evidence(scenes, labels, self._reconstructor(device))
         return [
             Evidence(found.cells, {**found.arrays, "known_category": own != self.classes})
             for found, own in zip(evidence, labels, strict=True)

@@ -7,25 +7,9 @@ import numpy as np
 
 from lsegment.structures.categories import Categories
 from lsegment.structures.mask import Mask, Size
+from lsegment.structures.spans import painted, spans_of
 
 VOID = -1
-
-
-def spans_of(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds of a map's stretches of one value, down the columns, and their values."""
-    flat = label_map.ravel(order="F")
-    bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
-    return bounds, flat[bounds[:-1]]
-
-
-def overlap_spans(bounds_a: np.ndarray, bounds_b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lay two span partitions over each other: each common piece's span in a, span in b, and length."""
-    both = np.concatenate([bounds_a[:-1], bounds_b[:-1]])
-    order = np.argsort(both, kind="stable")
-    from_a = order < len(bounds_a) - 1
-    lengths = np.diff(both[order], append=bounds_a[-1])
-    real = lengths > 0
-    return np.cumsum(from_a)[real] - 1, np.cumsum(~from_a)[real] - 1, lengths[real]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +49,13 @@ class Panoptic:
     def from_map(
         cls, id_map: np.ndarray, ids: np.ndarray, category_ids: np.ndarray, iscrowd: np.ndarray | None = None
     ) -> "Panoptic":
-        """From a (height, width) map in which segment k has the value `ids[k]` and void has 0."""
+        """From a map, of integers or of colours, in which segment k has the value `ids[k]` and void has 0."""
         bounds, span_values = spans_of(id_map)
-        values, span_value = np.unique(span_values, return_inverse=True)
-        position = {0: VOID} | {value: k for k, value in enumerate(np.asarray(ids).tolist())}
-        unlisted = [value for value in values.tolist() if value not in position]
-        if unlisted:
-            raise ValueError(f"segment {unlisted[0]} is in the PNG but not in segments_info")
-        span_segment = np.array([position[value] for value in values.tolist()])[span_value]
+        listed = np.append(0, ids).astype(np.int64)
+        order = listed.argsort(kind="stable")
+        span_segment = order[np.searchsorted(listed[order], span_values, "right") - 1] - 1
+        if len(unlisted := span_values[listed[span_segment + 1] != span_values]):
+            raise ValueError(f"segment {unlisted.min()} is in the PNG but not in segments_info")
         return cls.from_spans((id_map.shape[0], id_map.shape[1]), bounds, span_segment, category_ids, iscrowd)
 
     @classmethod
@@ -94,6 +77,10 @@ class Panoptic:
         """(height, width) uint32: `ids[k]`, by default k + 1, on segment k, and 0 on void."""
         values = np.append(np.arange(1, len(self) + 1) if ids is None else ids, 0).astype(np.uint32)
         return np.repeat(values[self.span_segment], np.diff(self.bounds)).reshape(self.size[::-1]).T
+
+    def to_colours(self, ids: np.ndarray) -> np.ndarray:
+        """`to_map` as a panoptic PNG holds it: (height, width, 3) uint8."""
+        return painted(self.bounds, np.append(ids, 0)[self.span_segment], *self.size)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-
-from tests.api.pages import blocks
 from tests.distributed.conftest import ray_folder  # noqa: F401
+
+from tests.manual.pages import blocks
 from tests.support import load_ids
 
 START = """

@@ -13,7 +13,7 @@ import lsegment
 from lsegment import InputError, Segmenter
 from lsegment.selection.heuristic import Heuristic, HeuristicSettings
 from lsegment.structures import Categories, Category
-from tests.api.pages import blocks
+from tests.manual.pages import blocks
 from tests.support import job_for, load_ids, random_scene, rows
 from tests.toys import DETECTOR, Colours
 

@@ -15,7 +15,7 @@ from lsegment.errors import InputError
 from lsegment.export.job import FORMATS, ExportJob
 from lsegment.pipeline.plan import open_source
 from lsegment.pipeline.recipe import load_recipe
-from tests.api.pages import blocks
+from tests.manual.pages import blocks
 from tests.support import edit_json, job_for, load_ids, rows, segment, snapshot
 from tests.toys import DETECTOR
 

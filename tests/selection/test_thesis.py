@@ -22,12 +22,13 @@ both = pytest.mark.parametrize("kind", [Mpps, Dsam])
 
 
 def build(kind, categories=THINGS, seed=0, **settings):
-    return kind(kind.settings_class(**settings), categories, seed)
+    return kind(kind.settings_class(**{"precision": "fp32"} | settings), categories, seed)
 
 
 def assert_as_transcribed(selector, pixels, found, variants):
     """Returns how often each decision was made."""
     networks = Reconstructor(selector.folder, selector.kind, 100, selector.seed, "cpu")
+    model = GenerativeModel(networks.model.architecture, selector.kind, selector.classes)
     names = [category["name"] for category in selector.folder.manifest["categories"]]
     wanted = [selector.categories[i].name for i in found.category_ids.tolist()]
     labels = [names.index(name) if name in names else len(names) for name in wanted]
@@ -36,7 +37,7 @@ def assert_as_transcribed(selector, pixels, found, variants):
     for variant in variants:
         settings = selector.settings.model_copy(update=variant)
         literal = Transcription(
-            networks.model,
+            model.load_arrays(selector.folder.arrays(selector.kind)),
             networks.noise,
             pixels,
             found,
@@ -114,6 +115,19 @@ def test_an_image_is_decided_alike_whatever_shares_its_batch(kind):
             selector.decide(scenes[k].detections, e, selector.settings) for e in (alone, together[k])
         )
         assert first.decisions.tolist() == second.decisions.tolist()
+
+
+@both
+def test_half_precision_hardly_changes_a_decision(kind):
+    scenes = [Scene(found, pixels) for pixels, _, _, found in map(random_scene, range(12))]
+
+    def decisions(selector):
+        pairs = zip(scenes, selector.gather(scenes, "cpu"), strict=True)
+        return np.concatenate(
+            [selector.decide(s.detections, e, selector.settings).decisions for s, e in pairs]
+        )
+
+    assert (decisions(build(kind)) == decisions(build(kind, precision="bf16"))).mean() > 0.95
 
 
 def test_the_seed_sets_dsams_draws():

@@ -26,7 +26,8 @@ class Transcription:
     def single_reconstruction(self, context, i, operation):
         """Algorithms 4 and 7."""
         side, length = self.model.architecture.side, len(context)
-        resized = np.array(Image.fromarray(context).resize((side, side), Image.Resampling.BILINEAR))
+        planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(context, 2, 0))
+        resized = np.dstack([plane.resize((side, side), Image.Resampling.BILINEAR) for plane in planes])
         x = torch.from_numpy(resized).permute(2, 0, 1)[None].float() / 255
         part, label = (self.model.objects, self.labels[i]) if operation == "S" else (self.model.background, 0)
         mu, log_tau = part.encode(x)

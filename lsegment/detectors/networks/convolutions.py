@@ -38,7 +38,7 @@ def run_in_half(part: nn.Module, precision: devices.Precision, device: str) -> N
     Such parts are most of the work. The rest stays in fp32, as bf16 would put a box's edges on a grid of
     256 steps.
     """
-    forward = part.to(memory_format=torch.channels_last).forward  # type: ignore[call-overload]
+    forward = part.to(memory_format=torch.channels_last).forward
 
     def in_half(pixel_values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         with devices.autocast(device, precision):

@@ -1,5 +1,7 @@
 """Candidates from a segmenter that gives a mask and class scores for each of its queries."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 
@@ -25,7 +27,7 @@ class QuerySegmenter:
         self.pretrained.set_sides(settings.short_side, settings.long_side)
         self.pretrained.processor.pad_size = None
 
-    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+    def detect(self, images: Iterable[np.ndarray]) -> list[Detections]:
         return [self._detect(image) for image in images]
 
     @torch.inference_mode()

@@ -1,6 +1,7 @@
 """Candidates from a torchvision Mask R-CNN, with its own cuts loosened."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class RcnnDetector:
         for part in costly_parts(network):
             streamline(part, settings.precision, device)
 
-    def detect(self, images: list[np.ndarray]) -> list[Detections]:
+    def detect(self, images: Iterable[np.ndarray]) -> list[Detections]:
         """One image at a time: padding a batch to one size would change each image's result."""
         return [self._detect(image) for image in images]
 

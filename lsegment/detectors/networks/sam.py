@@ -17,7 +17,8 @@ MEAN = [123.675, 116.28, 103.53]
 STD = [58.395, 57.12, 57.375]
 CPU_PROMPTS = 4
 """Prompts at a time: few enough to stay in the processor's cache."""
-GPU_PROMPTS = 64
+GPU_PROMPT_BYTES = 2**28
+"""Of free memory for each prompt: a few times what one takes, as another worker shares the card."""
 
 
 class Sam:
@@ -32,6 +33,8 @@ class Sam:
         self.positions = network.get_image_wide_positional_embeddings()[0].permute(1, 2, 0).to(self.dtype)
         self.encoder = network.vision_encoder.to(self.dtype)
         self.decoder = network.mask_decoder.to(self.dtype)
+        free = torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else 0
+        self.prompts_at_once = max(free // GPU_PROMPT_BYTES, CPU_PROMPTS)
 
     @torch.inference_mode()
     def masks(self, pixels: np.ndarray, boxes_xyxy: np.ndarray) -> tuple[tuple[Mask, ...], np.ndarray]:
@@ -56,6 +59,6 @@ class Sam:
         embedding = (embedding + self.prompt_encoder.no_mask_embed.weight).to(self.dtype).contiguous()
         positions = self.positions[: embedding.shape[0], : embedding.shape[1]].contiguous()
         prompts = self.prompt_encoder(None, None, boxes_xyxy[None], None)[0][0].to(self.dtype)
-        chunks = prompts.split(GPU_PROMPTS if prompts.is_cuda else CPU_PROMPTS)
+        chunks = prompts.split(self.prompts_at_once)
         decoded = [sam_decoder.decode(self.decoder, embedding, positions, chunk) for chunk in chunks]
         return torch.cat([logits for logits, _ in decoded]), torch.cat([quality for _, quality in decoded])

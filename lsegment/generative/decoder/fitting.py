@@ -23,7 +23,7 @@ PROBE = 0.15
 SPREADS = (0.08, 0.08, 0.08, 0.15)
 """The prior deviations of shift (in sides), log scale and angle, from the frame of the detector's box."""
 DAMPING = 3.0
-REACH = 1.1
+REACH = 1.35
 """A code stays this near some start, in units of the starts' usual distance from each other.
 
 Farther from all training objects, the decoder draws blots that can cover two objects at once.

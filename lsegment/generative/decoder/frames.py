@@ -18,15 +18,21 @@ def frame_around(box_xyxy: Sequence[float], margin: float) -> np.ndarray:
     return np.array([(x0 + x1) / 2, (y0 + y1) / 2, margin * max(x1 - x0, y1 - y0), 0])
 
 
+def log_sides(sides: np.ndarray, labels: np.ndarray) -> list[list[float]]:
+    """The mean and the deviation of the log of a frame's side, for each class."""
+    logs = (np.log(sides[labels == label]) for label in range(labels.max() + 1))
+    return [[float(each.mean()), float(np.hypot(each.std(), 1 / np.sqrt(len(each))))] for each in logs]
+
+
 def training_frames(
     pixels: np.ndarray, truth: Amodal, labels: np.ndarray, architecture: DecoderArchitecture
 ) -> dict[str, np.ndarray]:
-    """Each object alone on black: `crop` (n, side, side, 5) uint8, and `label`.
+    """Each object alone on black: `crop` (n, side, side, 5) uint8, `label`, and its frame's `side`.
 
     The channels are the visible part's RGB, the visible mask and the whole mask. An object that the image's
     border may cut is left out.
     """
-    side, crops, kept = architecture.side, [], []
+    side, crops, kept, lengths = architecture.side, [], [], []
     for visible, whole, label in zip(truth.visible, truth.whole, labels.tolist(), strict=True):
         x0, y0, x1, y1 = whole.extent
         is_inside = min(x0, y0) > 0 and x1 < truth.size[1] and y1 < truth.size[0]
@@ -44,7 +50,9 @@ def training_frames(
         )
         crops.append(np.dstack([np.asarray(plane) for plane in resized]))
         kept.append(label)
+        lengths.append(length)
     return {
         "crop": np.array(crops, dtype=np.uint8).reshape(-1, side, side, 5),
         "label": np.array(kept, dtype=np.int64),
+        "side": np.array(lengths, dtype=np.float64),
     }

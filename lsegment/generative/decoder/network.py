@@ -23,6 +23,8 @@ class Decoder(nn.Module):
     def __init__(self, architecture: DecoderArchitecture, classes: int) -> None:
         super().__init__()
         self.architecture, self.classes = architecture, classes
+        self.log_sides = np.tile([0, np.inf], (classes, 1))
+        """As `frames.log_sides` gives them."""
         self.channels = 1 if architecture.tinted else 3
         outputs = (2 if architecture.tinted else 3) * architecture.side**2
         if architecture.per_class:
@@ -66,4 +68,5 @@ class Decoder(nn.Module):
             DecoderArchitecture(**folder.manifest["architecture"]), len(folder.manifest["categories"])
         )
         decoder.load_state_dict({name: torch.from_numpy(a) for name, a in folder.arrays("decoder").items()})
+        decoder.log_sides = np.array(folder.manifest["log_sides"])
         return decoder.eval().requires_grad_(False)

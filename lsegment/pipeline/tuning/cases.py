@@ -16,7 +16,7 @@ from lsegment.pipeline.stage import Item
 from lsegment.pipeline.tuning.settings import Objective
 from lsegment.selection.base import Decision, Evidence, Scene, Selector
 from lsegment.structures import Categories, Detections, Panoptic
-from lsegment.structures.panoptic import overlap_spans
+from lsegment.structures.spans import overlap_spans
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ def best_trial(trials: Sequence[Mapping[str, Any]]) -> int:
     off_centre = np.zeros(len(tied))
     for key in trials[0]:
         if isinstance(trials[0][key], float):
-            values = np.array([trials[k][key] for k in tied])
+            values = np.array([trials[k][key] for k in tied.tolist()])
             off_centre += np.abs(values - np.median(values)) / (np.ptp(values) or 1)
     return int(tied[off_centre.argmin()])
 

@@ -4,6 +4,7 @@ The cells are cut by N empty masks, as a candidate has none of its own, and then
 
 - `candidates`, `category_ids`, `scores`, `divergences` (F,), in the order of trial. A score is the detector's
   for that label at that place.
+- `oddities` (F,), minus the log prior of each size, and `extents` (F, 4).
 - `errors` (M,) for each of `Cells.members`, and `blank` (C,), the error of black.
 - `labels`, `codes`, `tints` and `frames`, as in `Fit`, to draw them again.
 - `brightness`, and `stack`: the fits that were kept last while fitting.
@@ -41,7 +42,7 @@ class Hypothesis:
 def evidence_of(
     detections: Detections,
     hypotheses: Sequence[Hypothesis],
-    stack: Sequence[Hypothesis],
+    oddities: np.ndarray,
     blank: np.ndarray,
     brightness: float,
 ) -> Evidence:
@@ -57,11 +58,12 @@ def evidence_of(
         "category_ids": np.array([each.category_id for each in hypotheses], dtype=np.int64),
         "scores": np.array([each.score for each in hypotheses], dtype=np.float64),
         "divergences": np.array([each.fit.divergence for each in hypotheses], dtype=np.float64),
+        "oddities": oddities,
+        "extents": np.array([each.mask.extent for each in hypotheses], dtype=np.float64).reshape(-1, 4),
         "errors": np.concatenate([np.zeros(0), *errors]),
         "blank": np.bincount(cell_of, blank.T.ravel(), len(cells)),
         **{f"{name}s": np.array([getattr(each.fit, name) for each in hypotheses]) for name in _DRAWN_FROM},
         "brightness": np.array(brightness),
-        "stack": np.array([hypotheses.index(each) for each in stack], dtype=np.int64),
     }
     return Evidence(cells, arrays)
 
@@ -73,21 +75,22 @@ def pool_of(detections: Detections, evidence: Evidence, settings: DsaSettings) -
     nearness = np.lexsort((-np.arange(first), detections.scores, detections.occlusion)).argsort()
     boxes = detections.boxes_xyxy[candidates]
     costs = settings.penalty + 2 * settings.sigma**2 * arrays["divergences"]
+    classes, extents = arrays["category_ids"], arrays["extents"]
+    is_double = (classes[:, None] == classes) & (box_ious(extents, extents) > settings.max_iou)
     return search.Pool(
         cells.offsets[first:],
         cells.members,
         cells.areas,
         arrays["errors"] / unit,
         arrays["blank"] / unit,
-        costs - settings.score_weight * np.log(arrays["scores"].clip(1e-9)),
+        costs + settings.score_weight * (arrays["oddities"] - np.log(arrays["scores"].clip(1e-9))),
         np.maximum(settings.min_visible_share * cells.mask_areas[first:], settings.min_visible),
         candidates,
+        (candidates[:, None] == candidates) | is_double,
         nearness[candidates],
         box_ious(boxes, boxes),
     )
 
 
-def best_stack(pool: search.Pool, evidence: Evidence, settings: DsaSettings) -> np.ndarray:
-    return (
-        search.greedy(pool) if settings.search == "greedy" else search.local(pool, evidence.arrays["stack"])
-    )
+def best_stack(pool: search.Pool, start: np.ndarray, settings: DsaSettings) -> np.ndarray:
+    return search.greedy(pool) if settings.search == "greedy" else search.local(pool, start)

@@ -27,7 +27,8 @@ class Pool(NamedTuple):
     costs: np.ndarray
     least_visible: np.ndarray
     candidates: np.ndarray
-    """A stack holds one fit of a candidate at most."""
+    twins: np.ndarray
+    """(F, F) Whether two fits stand for the same object, so that no stack holds both."""
     nearness: np.ndarray
     """The detector's order: higher is in front."""
     overlaps: np.ndarray
@@ -86,15 +87,14 @@ def moved(pool: Pool, stack: np.ndarray, fit: int, reorder: bool) -> tuple[np.nd
 
     A fit that is not in the stack is added, or swapped for the one that its box overlaps most.
     """
-    rival, most, is_twin = -1, 0.0, False
+    rival, most, twins = -1, 0.0, 0
     for k in range(len(stack)):
-        if pool.candidates[stack[k]] == pool.candidates[fit]:
-            rival, is_twin = k, True
-            break
+        if pool.twins[fit, stack[k]]:
+            rival, most, twins = k, np.inf, twins + 1
         if pool.overlaps[fit, stack[k]] > most:
             rival, most = k, pool.overlaps[fit, stack[k]]
-    best, least = (stack, np.inf) if is_twin else _with(pool, stack, fit, reorder)
-    if rival >= 0:
+    best, least = (stack, np.inf) if twins else _with(pool, stack, fit, reorder)
+    if rival >= 0 and twins < 2:
         without = _spliced(stack, rival, rival + 1, -1)
         swapped, loss = _with(pool, without, fit, reorder)
         if loss < least:
@@ -144,7 +144,7 @@ def _settled(pool: Pool, stack: np.ndarray, turns: np.ndarray) -> tuple[np.ndarr
 
 
 def local(pool: Pool, stack: np.ndarray) -> np.ndarray:
-    """Sweeps from `stack` until no move helps. Then each object in turn is barred, so that others may share its pixels."""
+    """Sweeps from `stack` until no move helps. Then each object in turn is barred, to let others share it."""
     everyone = np.arange(len(pool.costs))
     stack, loss = _settled(pool, stack, everyone)
     for barred in stack.tolist():

@@ -61,7 +61,7 @@ class Dsa(GenerativeSelector[DsaSettings]):
 
     def decide(self, detections: Detections, evidence: Evidence, settings: DsaSettings) -> Selection:
         pool, count = pool_of(detections, evidence, settings), len(detections)
-        stack = best_stack(pool, evidence, settings)
+        stack = best_stack(pool, evidence.arrays["stack"], settings)
         places, errors, _ = search.painted(pool, stack)
         kept = pool.candidates[stack]
         owners = np.append(kept, NOBODY)[places].astype(np.int32)
@@ -96,7 +96,7 @@ class Dsa(GenerativeSelector[DsaSettings]):
 
     def reconstructions(self, scene: Scene, evidence: Evidence, device: str) -> Mapping[int, Reconstruction]:
         pool, image = pool_of(scene.detections, evidence, self.settings), Image.fromarray(scene.image)
-        fits, _ = _best_fits(pool, best_stack(pool, evidence, self.settings), self.settings)
+        fits, _ = _best_fits(pool, best_stack(pool, evidence.arrays["stack"], self.settings), self.settings)
         if not len(fits):
             return {}
         labels, codes, tints, frames = (

@@ -24,13 +24,15 @@ class DsaSettings(Suppression, SelectorSettings):
     sigma: NonNegativeFloat = 0.3
     """The loss weighs each object's divergence by 2 sigma^2."""
     score_weight: NonNegativeFloat = 1.0
-    """...and by this, minus the log of the detector's score for its label."""
+    """...and by this, minus the log of its label's score, and of how well its size suits its class."""
     relative: bool = True
     """Squared errors are in units of the image's mean lit pixel, so that dark scenes are judged as bright ones."""
     leniency: Share = 0.85
     """This share of a pixel's error is measured from the range of it and its neighbours, which forgives an outline."""
     search: Literal["local", "greedy"] = "local"
     """`greedy` is algorithm 3. `local` repeats it, and also removes objects and finds their order."""
+    max_iou: Share = 0.65
+    """Two objects of one class cannot both be kept if the boxes around them overlap by more."""
     min_visible: NonNegativeInt = 50
     min_visible_share: Share = 0.1
     """An object cannot enter with fewer pixels in view, or a smaller share of its own."""

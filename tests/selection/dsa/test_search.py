@@ -11,7 +11,14 @@ from lsegment.selection.dsa.settings import DsaSettings
 from tests.selection.dsa import transcription
 from tests.support import random_scene
 
-THESIS = {"relative": False, "leniency": 0, "score_weight": 0, "min_visible": 0, "min_visible_share": 0}
+THESIS = {
+    "relative": False,
+    "leniency": 0,
+    "max_iou": 1,
+    "score_weight": 0,
+    "min_visible": 0,
+    "min_visible_share": 0,
+}
 
 
 def fitted_scene(seed, **sizes):
@@ -30,7 +37,12 @@ def fitted_scene(seed, **sizes):
         fit = Fit(0, np.zeros(1), np.zeros(1), np.zeros(4), rng.uniform(0, 30), np.zeros(1))
         errors = canvas.errors_of(patch).T[patch.support.T]
         hypotheses.append(Hypothesis(i, 1, found.scores[i], fit, patch, mask, errors))
-    return pixels, found, hypotheses, evidence_of(found, hypotheses, [], canvas.blank, canvas.brightness)
+    return (
+        pixels,
+        found,
+        hypotheses,
+        evidence_of(found, hypotheses, np.zeros(len(found)), canvas.blank, canvas.brightness),
+    )
 
 
 def test_the_thesis_settings_decide_as_algorithm_3_does():
