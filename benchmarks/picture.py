@@ -8,7 +8,7 @@ from matplotlib.patches import Rectangle
 from lsegment import Segmenter
 from lsegment.cli.demo import SCENES
 
-NUMBERS = (2, 29)
+NUMBERS = (9, 29)
 TITLES = ("scene", "candidates", "kept", "whole outlines")
 
 
@@ -21,8 +21,8 @@ def main(path: str) -> None:
         for plot in (scene, candidates, kept, whole):
             plot.imshow(image * (0.35 if plot is whole else 1) / image.max())
             plot.set_axis_off()
-        for x, y, width, height in result.candidates["bbox"]:
-            candidates.add_patch(Rectangle((x, y), width, height, fill=False, color="white", linewidth=0.6))
+        for x0, y0, x1, y1 in zip(*(result.candidates[key] for key in ("x0", "y0", "x1", "y1")), strict=True):
+            candidates.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, color="white", linewidth=0.6))
         for k, (visible, amodal) in enumerate(zip(result.masks, result.amodal, strict=True)):
             kept.contourf(visible, [0.5, 1], colors=f"C{k}", alpha=0.75)
             whole.contour(amodal, [0.5], colors=f"C{k}", linewidths=1.5)

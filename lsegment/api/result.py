@@ -107,6 +107,7 @@ class Result:
         decisions = self._selection.decisions.tolist()
         return {
             "candidate": self._positions,
+            **dict(zip(("x0", "y0", "x1", "y1"), self._found.boxes_xyxy.T, strict=True)),
             "score": self._found.scores,
             "category_id": self._selection.category_ids,
             "decision": np.array([Decision(each).name.lower() for each in decisions], dtype=str),

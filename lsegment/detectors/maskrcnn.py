@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from lsegment.detectors import labels
 from lsegment.detectors.base import Detector, Family
+from lsegment.detectors.design import described
 from lsegment.detectors.settings import DetectorSettings
 from lsegment.errors import InputError
 from lsegment.storage import files, models
@@ -59,17 +60,22 @@ class MaskRcnn(Family):
     def __init__(self, settings: DetectorSettings) -> None:
         super().__init__(settings)
         self.source = locate(settings.model)
-        checkpoint = self._checkpoint()
-        checkpoint.network()  # Weights that do not fit are refused here, not on a worker.
-        self.name = Path(self.source).name
-        self.categories = labels.things_of(self.name, dict(enumerate(checkpoint.classes, 1)), settings.things)
-        self.weights_digest, self.fitted_images = checkpoint.digest, checkpoint.fitted_images
-        self.has_masks = checkpoint.design.masks
-        self.identity = [
-            checkpoint.digest,
-            checkpoint.design.model_dump(),
-            settings.pick("short_side", "long_side", "nms_iou", "precision"),
-        ]
+        if self.source not in PUBLISHED and files.is_folder(
+            self.source
+        ):  # Its digests vouch for it, without torch.
+            folder = ModelFolder.open(self.source, MODEL_KIND)
+            (self.weights_digest, design, classes), self.fitted_images = (
+                described(folder),
+                folder.fitted_images,
+            )
+        else:
+            checkpoint = self._checkpoint()
+            checkpoint.network()  # Weights that do not fit are refused here, not on a worker.
+            self.weights_digest, design, classes = checkpoint.digest, checkpoint.design, checkpoint.classes
+        self.name, self.has_masks = Path(self.source).name, design.masks
+        self.categories = labels.things_of(self.name, dict(enumerate(classes, 1)), settings.things)
+        used = settings.pick("short_side", "long_side", "nms_iou", "precision")
+        self.identity = [self.weights_digest, design.model_dump(), used]
 
     def load(self, device: str) -> Detector:
         from lsegment.detectors.networks.rcnn import RcnnDetector

@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 
 import ray.train
 from ray.data import Dataset
-from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Queue
 
 from lsegment.distributed.graph import unpack, use_threads
-from lsegment.distributed.loopback import LoopbackConfig
 from lsegment.distributed.resources import require_possible
 from lsegment.distributed.session import joins_a_cluster, silence_ray
 from lsegment.distributed.storage import ray_storage
@@ -105,11 +103,6 @@ class RayTeam(Team):
         )
 
 
-class _Trainer(TorchTrainer):
-    def _register_sigint_handler(self, controller: Any) -> None:
-        """Ray's handler would end an interrupted training with exit status 0."""
-
-
 def train_on_ray(
     loop: Callable[[RayTeam], None],
     workspace: Workspace,
@@ -121,6 +114,15 @@ def train_on_ray(
     whole: Mapping[str, Dataset] | None = None,
 ) -> None:
     """Run `loop` on each worker. `split` datasets are dealt out in equal shares; each worker sees `whole` ones."""
+    # These import torch, which the tasks that read for a training must be spared.
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from lsegment.distributed.loopback import LoopbackConfig
+
+    class Trainer(TorchTrainer):
+        def _register_sigint_handler(self, controller: Any) -> None:
+            """Ray's handler would end an interrupted training with exit status 0."""
+
     sizes = [node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"]]
     node_cpus = min(filter(None, sizes), default=1)
     share = max(int(min(ray.cluster_resources().get("CPU", 1) / workers, node_cpus, 16)), 1)
@@ -137,7 +139,7 @@ def train_on_ray(
             watcher.progress(line)
 
     backend, meeting = "nccl" if device == "cuda" else "gloo", tempfile.TemporaryDirectory()
-    trainer = _Trainer(
+    trainer = Trainer(
         on_worker,
         torch_config=TorchConfig(backend)
         if joins_a_cluster()

@@ -6,8 +6,9 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from lsegment.detectors.design import Design
 from lsegment.detectors.networks.rcnn_checkpoint import write_checkpoint
-from lsegment.detectors.networks.rcnn_design import Design, build
+from lsegment.detectors.networks.rcnn_design import build
 
 LABELS = {0: "N/A", 1: "car", 2: "truck", 3: "person"}
 SIDES = {"shortest_edge": 96, "longest_edge": 160}

@@ -8,8 +8,9 @@ import pytest
 import torch
 from torchvision.models import get_model, get_model_weights
 
+from lsegment.detectors.design import Design
 from lsegment.detectors.networks.rcnn_checkpoint import Checkpoint
-from lsegment.detectors.networks.rcnn_design import Design, build
+from lsegment.detectors.networks.rcnn_design import build
 from lsegment.detectors.plan import DetectorSettings, plan_detector
 from lsegment.errors import InputError
 

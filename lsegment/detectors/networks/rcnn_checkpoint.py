@@ -13,10 +13,11 @@ import torch
 from torchvision.models import get_model_weights
 from torchvision.models.detection import FasterRCNN
 
-from lsegment.detectors.networks.rcnn_design import Design, build
-from lsegment.errors import InputError, describe, malformed
+from lsegment.detectors.design import Design, described
+from lsegment.detectors.networks.rcnn_design import build
+from lsegment.errors import InputError, describe
 from lsegment.storage import files
-from lsegment.storage.models import MANIFEST, ModelFolder
+from lsegment.storage.models import ModelFolder
 from lsegment.structures import BACKGROUND
 from lsegment.structures.categories import name_key
 
@@ -39,12 +40,8 @@ class Checkpoint:
     @classmethod
     def of_folder(cls, folder: ModelFolder) -> "Checkpoint":
         """What `train detector` wrote."""
-        with malformed(files.join(folder.path, MANIFEST)):
-            design = Design(**folder.manifest["design"])
-            classes = tuple(str(category["name"]) for category in folder.manifest["categories"])
-            digest = folder.manifest["weights"]["maskrcnn"]
         state = {key: torch.from_numpy(array) for key, array in folder.arrays("maskrcnn").items()}
-        return cls(folder.path, digest, design, classes, state, folder.fitted_images)
+        return cls(folder.path, *described(folder), state, folder.fitted_images)
 
     @classmethod
     def published(cls, name: str) -> "Checkpoint":

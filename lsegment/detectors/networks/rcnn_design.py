@@ -2,9 +2,8 @@
 
 from collections import OrderedDict
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torchvision.models import resnet50
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -20,32 +19,13 @@ from torchvision.models.detection.rpn import RPNHead
 from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
+from lsegment.detectors.design import Design
 from lsegment.detectors.networks.rcnn_occlusion import OcclusionHeads
 from lsegment.detectors.networks.rcnn_small import small_parts
 from lsegment.errors import InputError
-from lsegment.settings import Settings
 
 ASPECT_RATIOS = (0.5, 1.0, 2.0)
 LEVELS = 4
-
-
-class Design(Settings):
-    """All that is needed, beside the weights, to rebuild a model. The defaults are torchvision's."""
-
-    version: Literal["v1", "v2", "small"] = "v1"
-    """`v2` has batch norm in its pyramid and heads, and deeper heads. `small` has a backbone of its own."""
-    masks: bool = True
-    occlusion: bool = False
-    """Faster R-CNN-OC: it has the occlusion branch, and its boxes and masks are amodal."""
-    backbone: str | None = None
-    """A timm model; by default torchvision's ResNet-50."""
-    width: PositiveInt = 256
-    """Channels of the pyramid and the heads."""
-    smallest_anchor: PositiveInt = 32
-    short_side: PositiveInt = 800
-    long_side: PositiveInt = 1333
-    frozen_eps: NonNegativeFloat = 1e-5
-    """Of the frozen batch norms in `v1`'s ResNet-50. The published weights were trained with zero."""
 
 
 def build(design: Design, class_count: int, pretrained_backbone: bool = False) -> FasterRCNN:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from lsegment.detectors.design import Design
 from lsegment.detectors.maskrcnn import PUBLISHED, locate, read_checkpoint
 from lsegment.detectors.training.settings import FROM_NOTHING, NEW_NETWORKS, DetectorTrainingSettings
 from lsegment.errors import InputError, describe
@@ -33,8 +34,6 @@ class Start:
                 f"{self.source} has its own backbone; for {settings.backbone}, "
                 "set detector_training.start to backbone or scratch"
             )
-        from lsegment.detectors.networks.rcnn_design import Design
-
         checkpoint = None if self.is_new else self._checkpoint()
         # v1's ResNet-50 has frozen batch norms, which only trained weights can fill.
         version = "v2" if self.source == "scratch" and not settings.backbone else "v1"
