@@ -22,7 +22,9 @@ def main(path: str) -> None:
             plot.imshow(image * (0.35 if plot is whole else 1) / image.max())
             plot.set_axis_off()
         for x0, y0, x1, y1 in zip(*(result.candidates[key] for key in ("x0", "y0", "x1", "y1")), strict=True):
-            candidates.add_patch(Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, color="white", linewidth=0.6))
+            candidates.add_patch(
+                Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, color="white", linewidth=0.6)
+            )
         for k, (visible, amodal) in enumerate(zip(result.masks, result.amodal, strict=True)):
             kept.contourf(visible, [0.5, 1], colors=f"C{k}", alpha=0.75)
             whole.contour(amodal, [0.5], colors=f"C{k}", linewidths=1.5)

@@ -25,7 +25,7 @@ from lsegment.pipeline.recipe import Recipe, load_recipe
 from lsegment.pipeline.train_pop import train_pop
 from lsegment.selection.base import Decision, Scene
 from lsegment.selection.pop import Pop, PopSettings
-from lsegment.selection.suppression import Suppression, box_ious, suppressed_scores
+from lsegment.selection.suppression import Suppression, suppressed_scores
 from lsegment.storage.workspace import Workspace
 from lsegment.structures import Amodal, Cells, Detections
 from lsegment.watcher import Watcher
@@ -81,7 +81,7 @@ def classification(pop: Pop, source: str, count: int) -> list[str]:
 
 def tally(found: Detections, truth: Amodal) -> np.ndarray:
     """Matches, detections, true objects, whether the scene's count and labels are right, and 1."""
-    ious = box_ious(found.boxes_xyxy, np.array([mask.extent for mask in truth.whole]).reshape(-1, 4))
+    ious = box_iou(found.boxes_xyxy[:, None], np.array([mask.extent for mask in truth.whole]).reshape(-1, 4))
     agree = (ious > MATCH_IOU) & (found.category_ids[:, None] == truth.category_ids)
     matches = agree[linear_sum_assignment(agree, maximize=True)].sum()
     right = counted(truth.category_ids, found.category_ids).labels_right

@@ -10,8 +10,11 @@ occlusion:
 selector:
   name: dsa
   model: shapes-decoder
-baseline:
+baseline:  # As tuned on the validation scenes.
   name: nms
+  min_score: 0.84
+  iou: 0.53
+  per_class: false
 generative:
   kinds: [decoder]
 tune:

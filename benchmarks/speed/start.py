@@ -1,7 +1,9 @@
 """Whole commands with next to nothing to do."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.speed.timing import Row, fastest, lsegment, python
 
@@ -30,7 +32,10 @@ def rows(folder: Path, sample: Path | None) -> Iterator[Row]:
         fastest(lambda: python("-c", EMPTY_JOB), repeats=2),
         "an empty Ray Data job with two torch pools",
     )
-    demos = [lsegment("demo", "--output", folder / f"demo{k}") for k in range(2)]
+    demos = []
+    for home in (folder / "first", folder / "second"):
+        with mock.patch.dict(os.environ, HOME=str(home)):  # For an empty cache.
+            demos.append(lsegment("demo", "--output", home / "demo"))
     yield Row("`demo`", min(demos), against, empty, 1.75)
     if sample:
         photo = min((sample / "images").iterdir())

@@ -12,6 +12,7 @@ from lsegment.datasets.segmentation import parse_mask
 from lsegment.detectors.custom import named_categories
 from lsegment.errors import InputError, malformed
 from lsegment.structures import BACKGROUND, Categories, Detections, Mask, Size
+from lsegment.structures.boxes import checked_boxes
 from lsegment.structures.categories import name_key
 from lsegment.structures.detections import require_few_enough
 
@@ -96,14 +97,11 @@ def _id_of(label: str, categories: Categories) -> int:
 
 
 def _checked_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
-    if len(backward := boxes[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)]):
-        raise InputError(f"boxes must be x0, y0, x1, y1, but {backward[0].tolist()} ends before it starts")
-    if 0 < boxes.max(initial=0) < 2 and min(size) > 8 and (boxes % 1 != 0).any():
-        raise InputError(
-            f"boxes must be in pixels, but all are below 2 in a {size[1]}x{size[0]} image; "
-            "transformers' post-processing needs target_sizes"
-        )
-    return np.clip(boxes, 0, [size[1], size[0]] * 2)
+    try:
+        return checked_boxes(boxes, size)
+    except ValueError as error:
+        hint = "; transformers' post-processing needs target_sizes" * ("pixels" in str(error))
+        raise InputError(f"{error}{hint}") from error
 
 
 def _masks(stack: Any, count: int, size: Size) -> tuple[Mask, ...]:

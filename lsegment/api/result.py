@@ -12,7 +12,7 @@ from PIL import Image
 from lsegment.datasets.images import decode_image
 from lsegment.export.drawing import overlay
 from lsegment.pipeline.stage import Item
-from lsegment.pipeline.write import segment_ids
+from lsegment.pipeline.write import DECISION_NAMES, segment_ids, segment_info
 from lsegment.selection.base import Decision, Selection
 from lsegment.structures import Categories, Mask, Size
 
@@ -89,11 +89,8 @@ class Result:
         panoptic = self._panoptic
         return [
             {
-                "id": segment_id,
-                "category_id": (category_id := int(panoptic.category_ids[k])),
-                "name": self.categories[category_id].name,
-                "area": int(panoptic.areas[k]),
-                "bbox": panoptic.mask(k).bbox,
+                **segment_info(panoptic, k, segment_id),
+                "name": self.categories[int(panoptic.category_ids[k])].name,
                 "iscrowd": 0,
                 "score": float(self.scores[k]) if k < len(self) else None,
                 "candidate": int(self.kept[k]) if k < len(self) else None,
@@ -104,13 +101,12 @@ class Result:
     @property
     def candidates(self) -> dict[str, np.ndarray]:
         """Columns with a row for each candidate: its decision, and the selector's terms that made it."""
-        decisions = self._selection.decisions.tolist()
         return {
             "candidate": self._positions,
             **dict(zip(("x0", "y0", "x1", "y1"), self._found.boxes_xyxy.T, strict=True)),
             "score": self._found.scores,
             "category_id": self._selection.category_ids,
-            "decision": np.array([Decision(each).name.lower() for each in decisions], dtype=str),
+            "decision": DECISION_NAMES[self._selection.decisions],
             **self._selection.terms,
         }
 

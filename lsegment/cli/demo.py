@@ -11,6 +11,8 @@ from lsegment.errors import InputError
 
 SCENES = Path(__file__).parents[1] / "demo_scenes" / "instances.json"
 """From `lsegment render --set seed=2024 --set splits=[test] --set scenes.test=48`, less the depth files."""
+NOTE = "These are the demo's scenes. No model was fitted or tuned on them."
+"""It also marks a run as one that a later demo may replace."""
 
 
 def demo(
@@ -26,11 +28,9 @@ def demo(
     from lsegment.storage.runs import RunFolder
 
     earlier = RunFolder(files.absolute(output)).manifest()
-    was_a_demo = earlier is not None and earlier["source"].endswith("/".join(SCENES.parts[-3:]))
-    if earlier and not was_a_demo:
+    if earlier and NOTE not in earlier["notes"]:
         raise InputError(f"{output}: holds a run that is not the demo's; choose another --output")
+    job = SegmentJob(str(SCENES), output, load_recipe("shapes"), overwrite=True)
+    job.notes.append(NOTE)
     say("Finding five to seven overlapping shapes in each scene, by how well they redraw it.")
-    carry_out(
-        SegmentJob(str(SCENES), output, load_recipe("shapes", ["cache_dir=null"]), overwrite=was_a_demo),
-        photos=True,
-    )
+    carry_out(job, photos=True)

@@ -28,7 +28,7 @@ def render(
     from lsegment.pipeline.render import ANNOTATIONS, RenderJob
 
     job = RenderJob(output, settings_from(RenderSettings, assignments or ()), overwrite)
-    if not job.workspace.is_complete:
+    if not job.is_done:
         from lsegment.distributed.render import on_ray
 
         with watching() as watcher:

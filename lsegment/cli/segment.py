@@ -78,9 +78,7 @@ def _summarise(manifest: dict[str, Any], notes: list[str]) -> None:
         *(f"  failed: {error}" for error in manifest["first_errors"]),
     )
     if manifest["first_truth_errors"]:
-        say(
-            f"PQ covers {counts['scored']:,} of {counts['images']:,} images; the truth of the others is unusable:"
-        )
+        say(f"PQ covers {counts['scored']:,} of {counts['images']:,} images; some truth is unusable:")
         say(*(f"  {error}" for error in manifest["first_truth_errors"]))
     say(*notes)
     for caveat, images in manifest["caveats"].items():

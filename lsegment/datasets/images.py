@@ -60,11 +60,16 @@ def decode_image(data: bytes, path: str) -> np.ndarray:
 
 
 def checked_size(data: bytes, path: str) -> Size:
-    """The upright size of an image that is whole. A JPEG is read through at an eighth of its size."""
+    """The upright size of an image that was not cut short or damaged.
+
+    A PNG is held to its checksums, and a JPEG is read through at an eighth of its size.
+    """
     with _opened(data, path) as image:
         if image.format == "PNG" and not any(chunk in data for chunk in _MAY_HOLD_EXIF):
-            image.verify()  # Its checksums, without its pixels.
-            return (image.height, image.width)
+            with suppress(Exception):  # Whether a flaw in its checksums matters, only decoding can tell.
+                image.verify()
+                return (image.height, image.width)
+    with _opened(data, path) as image:
         if image.format != "JPEG":
             _turn_upright(image)
             return (image.height, image.width)
@@ -86,17 +91,15 @@ def read_panoptic_png(path: str) -> np.ndarray:
     data = files.read_bytes(path)
     with _opened(data, path) as image:
         if image.format == "PNG" and image.mode in ("RGB", "RGBA", "P"):
-            try:
-                colours = imagecodecs.spng_decode(data)  # In less than half of Pillow's time.
-            except imagecodecs.SpngError as error:
-                raise ValueError(str(error)) from error
-            return colours[..., :3] if colours.itemsize == 1 else (colours[..., :3] >> 8).astype(np.uint8)
-        return _labels(image)
+            with suppress(imagecodecs.SpngError):  # It takes under half of Pillow's time, but not 16 bits.
+                if (colours := imagecodecs.spng_decode(data)).itemsize == 1:
+                    return colours[..., :3]
+        return _labels(image.convert("RGB") if image.mode == "P" else image)
 
 
 def _labels(image: Image.Image) -> np.ndarray:
     if image.mode not in ("RGB", "RGBA"):
-        return np.asarray(image).astype(np.uint32)
+        return np.asarray(image.getchannel(0) if image.mode == "LA" else image).astype(np.uint32)
     packed = (image if image.mode == "RGB" else image.convert("RGB")).tobytes("raw", "RGBX")
     return np.frombuffer(packed, dtype="<u4").reshape(image.height, image.width) & 0xFFFFFF
 

@@ -13,6 +13,7 @@ from lsegment.datasets.values import whole
 from lsegment.errors import InputError, malformed
 from lsegment.storage import files
 from lsegment.structures import Categories, Detections, Mask, Size
+from lsegment.structures.boxes import checked_boxes
 from lsegment.structures.detections import require_few_enough
 
 
@@ -22,7 +23,7 @@ def attach_results(
     """Stream the file's entries to their images. Returns notes on the entries that were left out."""
     left_out: Counter[str] = Counter()
     examples: dict[str, Any] = {}
-    total = 0
+    total, has_masks = 0, False
 
     def fault(entry: dict[str, Any]) -> tuple[str, Any] | None:
         if parse_id(entry["image_id"]) not in index:
@@ -34,12 +35,12 @@ def attach_results(
             return "with a score that is not a number", entry["score"]
         if entry.get("segmentation") is None and needs_masks:
             raise ValueError(f"result {total} has no segmentation; masks are needed, not boxes alone")
-        if entry.get("segmentation") is None and not entry.get("bbox"):
+        if not (needs_masks or entry.get("segmentation") or entry.get("bbox")):
             raise ValueError(f"result {total} has neither a segmentation nor a bbox")
         return None
 
     def take(entry: dict[str, Any]) -> Any:
-        nonlocal total
+        nonlocal total, has_masks
         if "image_id" not in entry:
             return entry
         total += 1
@@ -47,6 +48,7 @@ def attach_results(
             left_out[found[0]] += 1
             examples.setdefault(*found)
         else:
+            has_masks |= bool(entry.get("segmentation"))
             index.attach(kind, parse_id(entry["image_id"]), entry)
         return None
 
@@ -60,6 +62,8 @@ def attach_results(
     causes = [f"{count:,} {cause} (such as {examples[cause]!r})" for cause, count in left_out.items()]
     if total and left_out.total() == total:
         raise InputError(f"{path}: none of its results can be used: {'; '.join(causes)}")
+    if total and needs_masks and not has_masks:
+        raise InputError(f"{path}: every segmentation is empty; masks are needed, not boxes alone")
     return [f"Left out of the {total:,} results in {path}: {cause}." for cause in causes]
 
 
@@ -70,7 +74,7 @@ def _is_number(value: Any) -> bool:
         return False
 
 
-def parse_results(results: str, size: Size, path: str) -> Detections:
+def parse_results(results: str, size: Size, path: str, needs_masks: bool = True) -> Detections:
     """One image's candidates. Boxes are clipped to the image; a missing box or mask is made from the other."""
     entries = rapidjson.loads(results)
     with malformed(path):
@@ -78,11 +82,13 @@ def parse_results(results: str, size: Size, path: str) -> Detections:
         boxes = np.array([entry.get("bbox") or [np.nan] * 4 for entry in entries], dtype=np.float64)
         boxes = boxes.reshape(len(entries), 4)
         boxes[:, 2:] += boxes[:, :2]
+        is_alone = np.array([not entry.get("segmentation") for entry in entries], dtype=bool) & (
+            not needs_masks
+        )
+        checked_boxes(boxes[is_alone], size)
         masks = tuple(
-            Mask.from_box(box, size)
-            if entry.get("segmentation") is None
-            else parse_mask(entry["segmentation"], size)
-            for entry, box in zip(entries, boxes, strict=True)
+            Mask.from_box(box, size) if alone else parse_mask(entry["segmentation"], size)
+            for entry, box, alone in zip(entries, boxes, is_alone, strict=True)
         )
         for i in np.flatnonzero(~np.isfinite(boxes).all(axis=1)):
             boxes[i] = masks[i].extent

@@ -1,4 +1,4 @@
-"""All Ray code: the session, resource plans, and the segment, train and tune graphs."""
+"""All Ray code: the session, resource plans, and the segment, train, tune and render graphs."""
 
 import os
 

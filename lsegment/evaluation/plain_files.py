@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from lsegment.datasets.images import read_panoptic_png
+from lsegment.datasets.values import parse_categories
 from lsegment.storage import files
 from lsegment.structures import Categories
 
+SPOT_CHECKS = 8
 MOST_BYTES = 2**28
 """Of a JSON file, which is held in memory here."""
 
@@ -22,11 +25,12 @@ def plain_counts(prediction_path: str, truth_path: str) -> tuple[np.ndarray, Cat
         if any(files.is_remote(path) or Path(path).stat().st_size > MOST_BYTES for path in paths):
             return None
         truth, prediction = map(files.read_json, paths)
-        categories = Categories.from_coco(truth["categories"])
-        own = Categories.from_coco(prediction.get("categories") or truth["categories"])
+        categories = parse_categories(truth["categories"])
+        own = parse_categories(prediction.get("categories") or truth["categories"])
         if set(own) != set(categories):
             return None
         folders = [posixpath.splitext(path)[0] for path in paths]
+        _spot_check(truth["annotations"], folders[0])
         bare = (
             {"annotations": _bare(each), "categories": categories.to_coco()} for each in (truth, prediction)
         )
@@ -36,7 +40,16 @@ def plain_counts(prediction_path: str, truth_path: str) -> tuple[np.ndarray, Cat
         return None
     per_class = evaluation.results()["per_class"]
     counts = [[per_class[category.id][key] for key in ("iou", "tp", "fp", "fn")] for category in categories]
-    return (np.array(counts, dtype=np.float64), categories) if np.any(counts) else None
+    return (np.array(counts, dtype=np.float64), categories) if any(tp for _, tp, _, _ in counts) else None
+
+
+def _spot_check(annotations: list[dict[str, Any]], folder: str) -> None:
+    """hotcoco takes a true segment that is not listed without a word, so a converter's habits are looked for here."""
+    for annotation in annotations[:: max(len(annotations) // SPOT_CHECKS, 1)]:
+        pixels = read_panoptic_png(files.join(folder, annotation["file_name"]))[::2, ::2]
+        listed = [0, *(each["id"] for each in annotation["segments_info"])]
+        if pixels.ndim < 3 or not np.isin(pixels @ np.array([1, 256, 65536]), listed).all():
+            raise ValueError("the PNG is not as listed")
 
 
 def _bare(document: dict[str, Any]) -> list[dict[str, Any]]:
@@ -45,6 +58,9 @@ def _bare(document: dict[str, Any]) -> list[dict[str, Any]]:
     if len({str(annotation["image_id"]) for annotation in annotations}) < len(annotations):
         raise ValueError("an image has two annotations")
     for annotation in annotations:
+        ids = {each["id"] for each in annotation["segments_info"]}
+        if 0 in ids or len(ids) < len(annotation["segments_info"]):
+            raise ValueError("a segment has void's id, or another's")
         annotation["segments_info"] = [
             {"id": each["id"], "category_id": each["category_id"], "iscrowd": each.get("iscrowd", 0)}
             for each in annotation["segments_info"]

@@ -1,7 +1,5 @@
 """One `export` call: the formats by name, and what it may do to its folder."""
 
-import os
-
 from lsegment.devices import usable_cores
 from lsegment.errors import InputError
 from lsegment.export.base import Format
@@ -42,10 +40,10 @@ class ExportJob:
         self.folder = run_or_pointer(run)
         self.manifest = self.folder.complete_manifest()
         output = files.absolute(output)
-        if _is_within(output, self.folder.path):
+        if files.is_within(output, self.folder.path):
             raise InputError(f"{output} is inside the run, which stays as it is; choose another output")
         for path in filter(None, (self.folder.path, source or self.manifest["source"], images)):
-            if _is_within(files.absolute(path), output):
+            if files.is_within(files.absolute(path), output):
                 raise InputError(f"{path} is inside the output {output}; choose another output")
         call = [self.manifest[key] for key in ("call", "started", "finished")]
         self.workspace = Workspace.open(output, f"export {name}", call, overwrite)
@@ -64,8 +62,3 @@ class ExportJob:
             for name in filter(None, (self.format.file, *self.format.folders, *litter)):
                 files.remove(self.workspace.file(name))
             self.format(run, self.workspace.path).write()
-
-
-def _is_within(path: str, folder: str) -> bool:
-    inner, outer = (each if files.is_remote(each) else os.path.realpath(each) for each in (path, folder))
-    return (inner + "/").startswith(outer.rstrip("/") + "/")

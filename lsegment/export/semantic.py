@@ -24,9 +24,8 @@ class Semantic(Format):
 
         def write_image(image: Segmented) -> None:
             panoptic = image.panoptic
-            of_segment = np.append(values[categories.positions(panoptic.category_ids)], void)
-            of_span = of_segment.astype(np.min_scalar_type(void))[panoptic.span_segment]
-            label_map = np.repeat(of_span, np.diff(panoptic.bounds)).reshape(image.size[::-1]).T
+            of_segment = np.append(void, values[categories.positions(panoptic.category_ids)])
+            label_map = of_segment.astype(np.min_scalar_type(void))[panoptic.to_map()]
             png = io.BytesIO()
             Image.fromarray(np.ascontiguousarray(label_map)).save(png, "PNG", compress_level=3)
             files.write_bytes(self.path("semantic", f"{image.stem}.png"), png.getvalue())

@@ -2,22 +2,18 @@
 
 import numpy as np
 
-from lsegment.errors import RunError
-from lsegment.occlusion.base import Occlusion
+from lsegment.occlusion.ground_plane import GroundPlane
 from lsegment.structures import Detections
 
 
-class FromDetector(Occlusion):
-    runs_network = False
+class FromDetector(GroundPlane):
+    """An image in which any candidate lacks a score goes by the ground plane."""
+
     fingerprint = "detector"
 
     def scores(
         self, detections: Detections, pixels: np.ndarray | None, image_path: str, file_name: str, device: str
     ) -> np.ndarray:
-        if detections.occlusion is not None:
-            return detections.occlusion
-        if len(detections):
-            raise RunError(
-                f"{image_path}: its candidates have no occlusion scores; set occlusion.method to ground-plane"
-            )
-        return np.zeros(0)
+        if detections.occlusion is None:
+            return super().scores(detections, pixels, image_path, file_name, device)
+        return detections.occlusion

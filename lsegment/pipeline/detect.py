@@ -102,7 +102,8 @@ class Detect(Stage):
     def _candidates(self, photos: list[Photo]) -> list[Detections]:
         plan = self.plan
         if plan.detector is None:
-            return [parse_results(photo.record.results, photo.size, str(plan.detections)) for photo in photos]
+            path, needs_masks = str(plan.detections), plan.selector_class.needs_masks
+            return [parse_results(photo.record.results, photo.size, path, needs_masks) for photo in photos]
         keys = {photo: files.digest(photo.digest, plan.detector.fingerprint) for photo in photos}
         stored = {photo: plan.cache.get("candidates", key) for photo, key in keys.items()}
         found = {photo: Detections.from_arrays(arrays) for photo, arrays in stored.items() if arrays}

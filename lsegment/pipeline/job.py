@@ -1,7 +1,6 @@
 """One `segment` call: what it may do to its folder, and the order in which it does it."""
 
 import importlib.metadata
-import os
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -88,11 +87,11 @@ class SegmentJob:
         }
 
     def _refuse_input_inside_output(self) -> None:
-        plan, inside = self.plan, _real(self.folder.path) + "/"
+        plan = self.plan
         images = plan.recipe.dataset.images and files.absolute(plan.recipe.dataset.images)
         labels = plan.stuff and plan.stuff.labels
         for path in (plan.dataset.path, images, plan.detections, labels, plan.cache.folder):
-            if path and (_real(path) + "/").startswith(inside):
+            if path and files.is_within(path, self.folder.path):
                 raise InputError(f"{path} is inside the output {self.folder.path}; choose another output")
 
     def _refuse_change(self, overwrite: bool) -> None:
@@ -121,7 +120,7 @@ class SegmentJob:
         assert self.earlier
         pointers = {self.plan.recipe.gate.latest, self.earlier["latest"], *pointers_to(self.folder)}
         named = (read_pointer(files.absolute(pointer)) for pointer in pointers if pointer)
-        return _real(self.folder.path) in map(_real, filter(None, named))
+        return files.real(self.folder.path) in map(files.real, filter(None, named))
 
     @property
     def is_done(self) -> bool:
@@ -214,10 +213,6 @@ def _differences(earlier: dict[str, Any], call: dict[str, Any]) -> list[str]:
     if earlier["selector.name"] != call["selector.name"]:
         return ["the selector"]
     return [key for key in call if earlier.get(key, ...) != call[key]]
-
-
-def _real(path: str) -> str:
-    return path if files.is_remote(path) else os.path.realpath(path)
 
 
 def _now() -> str:

@@ -129,6 +129,10 @@ def make_plan(
         notes += _match_notes(detector, things, dataset.path)
         if needs_masks and not detector.family.has_masks:
             notes.append(f"{detector.name} gives boxes alone, which {recipe.selector.name} takes as masks.")
+        elif dataset.has_truth and not detector.family.has_masks:
+            notes.append(
+                f"{detector.name} gives boxes alone, so the PQ of {recipe.baseline.name} is that of boxes."
+            )
 
     stuff = StuffSource(recipe.stuff, named, things) if recipe.stuff.given else None
     categories = (named or things).things_and_background()

@@ -95,9 +95,11 @@ class Recipe(Settings):
     @field_validator(*_DEFAULT_NAMES, mode="before")
     @classmethod
     def _settings_of_the_named_selector(cls, section: Any, info: ValidationInfo) -> Any:
+        if section is None:
+            raise ValueError("must name a selector; a baseline that equals the selector is not run")
         if not isinstance(section, dict):
             return section
-        name = str(section.get("name", _DEFAULT_NAMES[str(info.field_name)]))
+        name = str(section.get("name") or _DEFAULT_NAMES[str(info.field_name)])
         if info.field_name == "baseline" and selector_class(name).runs_networks:
             raise ValueError(f"{name} runs networks; take heuristic, nms, soft-nms or diou-nms")
         return selector_class(name).settings_class.model_validate(section | {"name": name})
@@ -165,7 +167,7 @@ def _explain(error: ValidationError, tree: dict[str, Any], path: str, changed: l
         return where + wrong_value(fault)
 
     section = "baseline" if key.startswith("baseline.") else "selector"
-    name = str(tree[section].get("name", _DEFAULT_NAMES[section]))
+    name = str((tree[section] or {}).get("name") or _DEFAULT_NAMES[section])
     if key == "selector.model":
         return f"{where}the selector {name} takes no model"
     own = list(dotted_keys(selector_class(name).settings_class, f"{section}."))

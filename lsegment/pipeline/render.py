@@ -59,11 +59,13 @@ class RenderJob:
             for kind, splits in together.items()
             for start in range(0, settings.count(kind), SCENES_PER_TASK)
         ]
-        if not self.workspace.is_complete:
+        is_whole = all(files.exists(self.workspace.file(split, ANNOTATIONS)) for split in self.counts)
+        self.is_done = self.workspace.is_complete and is_whole and not overwrite
+        if not self.is_done:
             require_opengl()
 
     def run(self, engine: Engine = in_process, watcher: Watcher | None = None) -> None:
-        if self.workspace.is_complete:
+        if self.is_done:
             return
         with self.workspace.working() as claim:
             folder, watcher = claim.folder, watcher or Watcher()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lsegment.errors import InputError, describe
 from lsegment.evaluation.counting import counted, things_in
 from lsegment.evaluation.pq import count_image, pack_counts
 from lsegment.pipeline.plan import Plan
@@ -31,5 +32,8 @@ def score_item(plan: Plan, item: Item, size: Size | None) -> dict[str, Any]:
         from lsegment.evaluation.amodal import count_amodal
 
         masks = [] if item.error else list(item.payload.amodal.values())
-        row["amodal_counts"] = count_amodal(plan.dataset.amodal(item.record, truth.size), masks)._asdict()
+        try:
+            row["amodal_counts"] = count_amodal(plan.dataset.amodal(item.record, truth.size), masks)._asdict()
+        except InputError as error:  # The visible masks were sound, so PQ stands.
+            row["truth_error"] = files.printable(describe(error))
     return row

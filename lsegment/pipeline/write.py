@@ -26,7 +26,7 @@ from lsegment.structures import Mask, Panoptic, Size
 
 _UNUSABLE_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.EILSEQ)
 _OF_SELECTED = ("segment_id", "visible_area", "occlusion_order", "amodal_rle")
-_DECISION_NAMES = np.array([decision.name.lower() for decision in Decision])
+DECISION_NAMES = np.array([decision.name.lower() for decision in Decision])
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Write:
                 "uncertainty": item.payload.uncertainty,
                 "caveat": item.payload.caveat,
                 "segments": [
-                    _segment(item.panoptic, k, segment_id) for k, segment_id in enumerate(ids.tolist())
+                    segment_info(item.panoptic, k, segment_id) for k, segment_id in enumerate(ids.tolist())
                 ],
             }
         if score and self.plan.dataset.has_truth:
@@ -137,7 +137,7 @@ class Write:
         )
 
 
-def _segment(panoptic: Panoptic, k: int, segment_id: int) -> dict[str, Any]:
+def segment_info(panoptic: Panoptic, k: int, segment_id: int) -> dict[str, Any]:
     area, category_id = int(panoptic.areas[k]), int(panoptic.category_ids[k])
     return {"id": segment_id, "category_id": category_id, "area": area, "bbox": panoptic.mask(k).bbox}
 
@@ -159,7 +159,7 @@ def _candidate_columns(item: Item) -> dict[str, np.ndarray]:
         "detector_category_id": found.category_ids,
         "area": found.areas,
         "occlusion": found.occlusion,
-        "decision": _DECISION_NAMES[selection.decisions],
+        "decision": DECISION_NAMES[selection.decisions],
         "segment_id": segment_id,
         "visible_area": visible_area,
         **selection.terms,

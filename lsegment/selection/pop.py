@@ -23,9 +23,9 @@ from lsegment.selection.base import (
 )
 from lsegment.selection.fusion import paint, shown
 from lsegment.selection.learned import GenerativeSelector
-from lsegment.selection.suppression import box_ious
 from lsegment.settings import Share
 from lsegment.structures import Categories, Cells, Detections, Mask
+from lsegment.structures.boxes import box_iou
 
 SAME_PLACE = 0.5
 """Boxes that overlap by more may be one object's, so neither is taken to hide the other when it is refitted."""
@@ -120,7 +120,7 @@ class Pop(GenerativeSelector[PopSettings]):
 
         windows = [lattice.window(frames[i], side) for i in places]
         alone = [best(i, window) for i, window in zip(places.tolist(), windows, strict=True)]
-        ious = box_ious(found.boxes_xyxy[places], found.boxes_xyxy[places])
+        ious = box_iou(found.boxes_xyxy[places][:, None], found.boxes_xyxy[places])
         costs = SURE * model.usual[[instance.fit.template for instance in alone]]
         supports = Supports.of([instance.patch for instance in alone], lattice.size)
         sure, _ = search(supports, -costs, ious > SAME_PLACE)
@@ -140,7 +140,7 @@ class Pop(GenerativeSelector[PopSettings]):
         odds = logit(scores.clip(SCORE_MARGIN, 1 - SCORE_MARGIN))
         log_priors = arrays["log_priors"] + settings.score_weight * odds - settings.penalty
         log_priors[(scores < settings.min_score) | (cells.mask_areas[masks] == 0)] = -np.inf
-        rivals = (candidates[:, None] == candidates) | (box_ious(boxes, boxes) > settings.max_iou)
+        rivals = (candidates[:, None] == candidates) | (box_iou(boxes[:, None], boxes) > settings.max_iou)
         chosen, gains = search(Supports.from_arrays(arrays), log_priors, rivals)
 
         painted, _ = paint(cells, masks[chosen], 1.0)

@@ -2,7 +2,6 @@
 
 from typing import ClassVar, Literal
 
-import numba
 import numpy as np
 from pydantic import PositiveFloat
 
@@ -10,6 +9,7 @@ from lsegment.selection.base import Evidence, Order, Selection, Selector, Select
 from lsegment.selection.fusion import paint, ranking, shown
 from lsegment.settings import Settings, Share
 from lsegment.structures import Detections
+from lsegment.structures.boxes import box_iou
 
 Method = Literal["nms", "soft-nms", "diou-nms"]
 
@@ -23,45 +23,30 @@ class Suppression(Settings):
     """Whether only boxes of one class suppress each other."""
 
 
-def box_ious(first_xyxy: np.ndarray, second_xyxy: np.ndarray) -> np.ndarray:
-    """(N, M); 0 between empty boxes."""
-    a, b = first_xyxy[:, None], second_xyxy[None]
-    common = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(axis=-1)
-    union = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1) - common
-    return np.asarray(common / np.maximum(union, 1e-12))
-
-
-def _centre_distances(boxes_xyxy: np.ndarray) -> np.ndarray:
-    """Squared, and as a share of the squared diagonal of the box around both."""
-    a, b = boxes_xyxy[:, None], boxes_xyxy[None]
-    apart = (a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / 2
-    around = np.maximum(a[..., 2:], b[..., 2:]) - np.minimum(a[..., :2], b[..., :2])
-    return np.asarray((apart**2).sum(axis=-1) / np.maximum((around**2).sum(axis=-1), 1e-12))
-
-
 def suppressed_scores(detections: Detections, method: Method, settings: Suppression) -> np.ndarray:
     """Each candidate's score afterwards; NaN if it was dropped."""
-    boxes, labels = detections.boxes_xyxy, detections.category_ids
-    overlaps = box_ious(boxes, boxes) - (_centre_distances(boxes) if method == "diou-nms" else 0)
-    if method == "soft-nms":
-        factors = np.exp(-(overlaps**2) / settings.decay)
-    else:
-        factors = np.where(overlaps > settings.iou, np.nan, 1.0)
-    if settings.per_class:
-        factors[labels[:, None] != labels] = 1
-    return _best_first(detections.scores.copy(), factors)
-
-
-@numba.njit(cache=True)
-def _best_first(scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    waiting = np.ones(len(scores), dtype=np.bool_)
+    boxes, labels, scores = detections.boxes_xyxy, detections.category_ids, detections.scores.copy()
+    waiting = np.ones(len(boxes), dtype=bool)
     while waiting.any():
         best = np.where(waiting, scores, -np.inf).argmax()
         waiting[best] = False
-        for i in np.flatnonzero(waiting):
-            scores[i] *= factors[best, i]
-            waiting[i] = not np.isnan(scores[i])
+        rivals = np.flatnonzero(waiting & (labels == labels[best]) if settings.per_class else waiting)
+        overlaps = box_iou(boxes[best], boxes[rivals])
+        if method == "soft-nms":
+            scores[rivals] *= np.exp(-(overlaps**2) / settings.decay)
+            continue
+        if method == "diou-nms":
+            overlaps = overlaps - _centre_distances(boxes[best], boxes[rivals])
+        dropped = rivals[overlaps > settings.iou]
+        scores[dropped], waiting[dropped] = np.nan, False
     return scores
+
+
+def _centre_distances(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Squared, and as a share of the squared diagonal of the box around both."""
+    apart = (box[:2] + box[2:] - others[:, :2] - others[:, 2:]) / 2
+    around = np.maximum(box[2:], others[:, 2:]) - np.minimum(box[:2], others[:, :2])
+    return np.asarray((apart**2).sum(axis=1) / np.maximum((around**2).sum(axis=1), 1e-12))
 
 
 class NmsSettings(Suppression, SelectorSettings):

@@ -42,6 +42,15 @@ def absolute(path: str) -> str:
     return path.rstrip("/")
 
 
+def real(path: str) -> str:
+    return path if is_remote(path) else os.path.realpath(path)
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Or the folder itself, whatever links lead there."""
+    return (real(path) + "/").startswith(real(folder).rstrip("/") + "/")
+
+
 def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
 

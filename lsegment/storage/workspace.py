@@ -1,4 +1,4 @@
-"""The output folder of a training or a sweep: resumed by the same call, and refused to any other."""
+"""The output folder of a command other than `segment`: resumed by the same call, and refused to any other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

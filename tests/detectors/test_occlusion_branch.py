@@ -7,13 +7,13 @@ from torchvision.ops import masks_to_boxes
 from lsegment.cli.demo import SCENES
 from lsegment.detectors.plan import plan_detector
 from lsegment.detectors.training.loop import tensors_of
-from lsegment.errors import InputError, RunError
+from lsegment.errors import InputError
 from lsegment.pipeline.detect import Photo
 from lsegment.pipeline.recipe import load_recipe
 from lsegment.pipeline.stage import Item
 from lsegment.pipeline.train_detector import DetectorJob
-from lsegment.selection.suppression import box_ious
-from tests.support import segment
+from lsegment.structures.boxes import box_iou
+from tests.support import rows, segment
 
 
 def job_for(source, output, **settings):
@@ -50,14 +50,17 @@ def test_the_shipped_detector_knows_who_is_in_front(tmp_path):
             job.dataset.amodal(record, (200, 200)),
             detector.detect([Photo(job.dataset, record).pixels]),
         )
-        ious = box_ious(np.array([mask.extent for mask in truth.whole]), found.boxes_xyxy)
+        ious = box_iou(np.array([mask.extent for mask in truth.whole])[:, None], found.boxes_xyxy)
         scores = found.occlusion[((ious > 0.5) * found.scores).argmax(axis=1)]
         right += (scores[:, None] > scores)[truth.hides].tolist()
     assert len(right) > 15 and np.mean(right) > 0.8
 
 
-def test_truth_without_whole_masks_and_candidates_without_scores_are_refused(data, tmp_path):
+def test_truth_without_whole_masks_is_refused_and_candidates_without_scores_take_the_ground_plane(
+    data, tmp_path
+):
     with pytest.raises(InputError, match="has no amodal masks"):
         job_for(data.truth, tmp_path / "model")
-    with pytest.raises(RunError, match="no occlusion scores"):
-        segment(data, tmp_path / "run", "occlusion.method=detector")
+    for method in ("detector", "ground-plane"):
+        segment(data, tmp_path / method, f"occlusion.method={method}")
+    assert rows(tmp_path / "detector", "candidates") == rows(tmp_path / "ground-plane", "candidates")

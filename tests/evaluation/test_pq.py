@@ -7,6 +7,7 @@ from hotcoco.panoptic import pq_compute
 
 from lsegment.errors import InputError
 from lsegment.evaluation.panoptic_files import evaluate_files
+from lsegment.evaluation.plain_files import plain_counts
 from lsegment.evaluation.pq import FLOORS, count_image, summarise
 from lsegment.structures import Categories, Category, Panoptic
 from tests.support import SAMPLE, edit_json, job_for, load_ids, lsegment, needs_sample, save_ids, segment
@@ -155,3 +156,31 @@ def test_an_inconsistent_prediction_is_refused_with_the_cause(damage, cause, dat
     edit_json(tmp_path / "run/panoptic.json", damage)
     with pytest.raises(InputError, match=cause):
         evaluate_files(str(tmp_path / "run/panoptic.json"), str(data.truth))
+
+
+def first_segments(document):
+    return document["annotations"][0]["segments_info"]
+
+
+@pytest.mark.parametrize(
+    ("side", "change", "is_plain"),
+    [
+        ("t", lambda d: [s.update(area=1) for s in first_segments(d)], True),
+        ("t", lambda d: [c.update(isthing=str(c["isthing"])) for c in d["categories"]], True),
+        ("t", lambda d: first_segments(d).append({"id": 0, "category_id": 2}), False),
+        ("t", lambda d: first_segments(d).clear(), False),
+        ("p", lambda d: first_segments(d).append(first_segments(d)[0]), False),
+        ("p", lambda d: d["annotations"].pop(), False),
+        ("p", lambda d: d["categories"][0].update(name="other"), False),
+    ],
+)
+def test_the_quick_way_agrees_with_the_careful_one_or_stands_aside(side, change, is_plain, tmp_path):
+    rng = np.random.default_rng(0)
+    truths, predictions = zip(*(random_pair(rng) for _ in range(4)), strict=True)
+    paths = write_file(tmp_path / "p.json", predictions), write_file(tmp_path / "t.json", truths)
+    edit_json(tmp_path / f"{side}.json", change)
+    quick = plain_counts(*paths)
+    assert bool(quick) == is_plain
+    if quick:
+        careful = evaluate_files(*paths)
+        assert list(quick[1]) == list(careful.categories) and np.allclose(quick[0], careful.counts[0])

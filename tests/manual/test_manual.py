@@ -81,5 +81,5 @@ def test_the_demo_beats_its_baseline_and_leaves_other_runs_alone(tmp_path):
     manifest = json.loads((path := tmp_path / "demo/run.json").read_text())
     assert manifest["counting"]["labels"]["accuracy"] > manifest["baseline"]["counting"]["labels"]["accuracy"]
     assert "+photos" in (tmp_path / "demo/report.html").read_text()[:512]
-    path.write_text(json.dumps(manifest | {"source": "/photos"}))
+    path.write_text(json.dumps(manifest | {"notes": []}))
     assert "not the demo's" in lsegment("demo", "--output", tmp_path / "demo").stderr

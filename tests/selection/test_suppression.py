@@ -53,3 +53,18 @@ def test_boxes_alone_serve_nms_which_keeps_a_box_that_others_bury(data, tmp_path
     edit_json(data.results, lambda results: results[0].pop("bbox"))
     with pytest.raises(InputError, match="neither a segmentation nor a bbox"):
         segment(data, tmp_path / "other", "selector=nms")
+
+
+def test_boxes_with_empty_polygons_are_boxes_and_boxes_in_shares_fail_their_image(data, tmp_path):
+    entry = {"category_id": 3, "score": 0.9, "segmentation": []}
+    boxes = {1: [0, 0, 20, 30], 2: [0.1, 0.1, 0.5, 0.5], 3: [30, 0, -20, 30]}
+    data.results.write_text(json.dumps([entry | {"image_id": k, "bbox": box} for k, box in boxes.items()]))
+    segment(data, tmp_path / "run", "selector=nms")
+    first, second, third = rows(tmp_path / "run")[:3]
+    assert (
+        first["selected"] == 1
+        and "in pixels" in second["error"]
+        and "ends before it starts" in third["error"]
+    )
+    with pytest.raises(InputError, match="masks are needed"):
+        segment(data, tmp_path / "other")

@@ -95,3 +95,15 @@ def test_counts_resizing_and_intersections_equal_those_of_arrays(stack, size):
             (2 * np.arange(n) + 1) * old // (2 * n) for n, old in zip(size, array.shape, strict=True)
         )
         assert np.array_equal(mask.resized(size).to_array(), array[np.ix_(rows, columns)])
+
+
+@given(arrays(np.uint32, st.tuples(sides, st.integers(1, 70)), elements=st.sampled_from([0, 7, 256, 70000])))
+def test_a_map_gives_the_same_spans_in_any_layout_and_as_colours(id_map):
+    ids = np.array([70000, 7, 256])
+    colours = np.dstack([id_map & 255, id_map >> 8 & 255, id_map >> 16]).astype(np.uint8)
+    first, *others = (
+        Panoptic.from_map(each, ids, ids) for each in (np.asfortranarray(id_map), id_map, colours)
+    )
+    for other in others:
+        np.testing.assert_equal(other.to_arrays(), first.to_arrays())
+    assert np.array_equal(first.to_colours(ids), colours)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from lsegment.generative.decoder.fits import Patch, View
+from lsegment.selection.base import NOBODY
 
-NOBODY = -1
 VIEW_MARGIN = 1.3
 """A view's side, in frame sides."""
 MOST_VIEW_SIDE = 128
@@ -20,6 +20,8 @@ UNEXPLAINED = 0.75
 OUTLINE = 2
 """...unless it is within this many pixels of a dark one: outlines would shrink if leaving them out were cheap."""
 DARK = 0.001
+LEAST_BLACK = 0.2
+"""The share of dark pixels in an image that DSA can explain."""
 WELL_EXPLAINED = 0.15
 """A pixel that another object fits within this share of the brightness is hidden by it, or tells nothing."""
 
@@ -32,6 +34,7 @@ class Canvas:
         energy = np.einsum("hwc,hwc->hw", image, image, dtype=np.float32) / 255**2
         lit = energy[energy > LIT * energy.max()]
         self.brightness = math.sqrt(lit.mean()) if len(lit) else 1.0
+        self.is_on_black = bool((energy <= DARK * energy.max()).mean() > LEAST_BLACK)
         self.is_inner = ndimage.minimum_filter(energy > DARK * energy.max(), 2 * OUTLINE + 1)
         self.blank = _errors(self.image, np.zeros_like(self.image), 0, 0, leniency)
         """The error of black at each pixel."""

@@ -7,7 +7,7 @@ The cells are cut by N empty masks, as a candidate has none of its own, and then
 - `oddities` (F,), minus the log prior of each size, and `extents` (F, 4).
 - `errors` (M,) for each of `Cells.members`, and `blank` (C,), the error of black.
 - `labels`, `codes`, `tints` and `frames`, as in `Fit`, to draw them again.
-- `brightness`, and `stack`: the fits that were kept last while fitting.
+- `brightness`, `is_on_black`, and `stack`: the fits that were kept last while fitting.
 """
 
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ from lsegment.generative.decoder.fits import Fit, Patch
 from lsegment.selection.base import Evidence
 from lsegment.selection.dsa import search
 from lsegment.selection.dsa.settings import DsaSettings
-from lsegment.selection.suppression import box_ious
 from lsegment.structures import Cells, Detections, Mask
+from lsegment.structures.boxes import box_iou
 
 _DRAWN_FROM = ("label", "code", "tint", "frame")
 
@@ -76,7 +76,7 @@ def pool_of(detections: Detections, evidence: Evidence, settings: DsaSettings) -
     boxes = detections.boxes_xyxy[candidates]
     costs = settings.penalty + 2 * settings.sigma**2 * arrays["divergences"]
     classes, extents = arrays["category_ids"], arrays["extents"]
-    is_double = (classes[:, None] == classes) & (box_ious(extents, extents) > settings.max_iou)
+    is_double = (classes[:, None] == classes) & (box_iou(extents[:, None], extents) > settings.max_iou)
     return search.Pool(
         cells.offsets[first:],
         cells.members,
@@ -88,7 +88,7 @@ def pool_of(detections: Detections, evidence: Evidence, settings: DsaSettings) -
         candidates,
         (candidates[:, None] == candidates) | is_double,
         nearness[candidates],
-        box_ious(boxes, boxes),
+        box_iou(boxes[:, None], boxes),
     )
 
 

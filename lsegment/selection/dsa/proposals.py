@@ -11,8 +11,8 @@ from lsegment.generative.decoder.fits import Start, place
 from lsegment.generative.decoder.frames import ANGLE, SIDE, frame_around
 from lsegment.selection.dsa.canvas import NOBODY, Canvas
 from lsegment.selection.dsa.evidence import Hypothesis
-from lsegment.selection.suppression import box_ious
 from lsegment.structures import Detections, Mask
+from lsegment.structures.boxes import box_iou
 
 if TYPE_CHECKING:
     from lsegment.generative.decoder.fitting import Fitter, Staged
@@ -50,7 +50,7 @@ class Proposer:
         self.category_ids = {label: category_id for category_id, label in labels.items()}
         margin = fitter.decoder.architecture.margin
         self.anchors = np.array([frame_around(box, margin) for box in found.boxes_xyxy]).reshape(-1, 4)
-        self.overlaps = box_ious(found.boxes_xyxy, found.boxes_xyxy)
+        self.overlaps = np.array([box_iou(box, found.boxes_xyxy) for box in found.boxes_xyxy])
 
     def fit(
         self, requests: Sequence[Request], canvas: Canvas, stack: Sequence[Hypothesis]

@@ -34,6 +34,8 @@ NEAR, HEARING_ROUNDS = 0.25, 2
 """The IoU of boxes that may swallow each other, and how often each side is then fitted."""
 ODD, MOST_ODDITY = 3, 12
 """Minus the log prior of a size: above which its label is in doubt, and the most that it costs."""
+MOST_FITS = 300
+"""No new round begins after this many, and three more for each sure box."""
 AT_ONCE = 32
 
 
@@ -52,6 +54,7 @@ class Rounds:
         self.overlaps = self.proposer.overlaps
         is_usable = (scores >= settings.min_score) & (self.proposer.anchors[:, SIDE] >= LEAST_SIDE)
         self.usable = [i for i in np.argsort(-scores, kind="stable").tolist() if is_usable[i]]
+        del self.usable[settings.max_candidates :]
         apart = suppressed_scores(found, "nms", Suppression(iou=SAME_OBJECT))
         self.sure = [i for i in self.usable if apart[i] >= SURE]
         self.hypotheses: list[Hypothesis] = []
@@ -60,12 +63,15 @@ class Rounds:
 
     def run(self) -> Evidence:
         self._fit([Request(i) for i in self.sure])
+        if not self.canvas.is_on_black:  # Every fit is poor, and no number of rounds would mend that.
+            self.settings = self.settings.model_copy(update={"rounds": 1, "search": "greedy"})
         self._search()
         self._refine()
         if self.settings.search == "local" and self.settings.rounds > 1 and (dropped := self._swallowed()):
             self._hear(dropped)
             self._refine()
         arrays = {**self.evidence.arrays, "stack": self._places(self.stack)}
+        arrays["is_on_black"] = np.array(self.canvas.is_on_black)
         return Evidence(self.evidence.cells, arrays)
 
     def _fit(self, requests: Sequence[Request]) -> None:
@@ -98,9 +104,13 @@ class Rounds:
     def _search(self) -> None:
         self._show(best_stack(self.pool, self._places(self.stack), self.settings))
 
+    @property
+    def _is_spent(self) -> bool:
+        return len(self.hypotheses) > MOST_FITS + 3 * len(self.sure)
+
     def _refine(self) -> None:
         for _ in range(self.settings.rounds - 1):
-            if not (requests := [*self._doubts(), *self._gaps()]):
+            if self._is_spent or not (requests := [*self._doubts(), *self._gaps()]):
                 break
             self._fit(requests)
             self._search()
@@ -175,7 +185,7 @@ class Rounds:
         stacks, rivals = [self.stack], min(self.settings.rivals, 1)
         for i in dropped:
             self._show(self._places(stacks[0]))
-            for is_own_turn in (False, True) * HEARING_ROUNDS:
+            for is_own_turn in (False, True) * (0 if self._is_spent else HEARING_ROUNDS):
                 self._show(search.local(self._holding(i), self._places(self.stack)))
                 is_asked = np.arange(len(self.found)) == i if is_own_turn else self.overlaps[i] > NEAR
                 is_asked[i] = is_own_turn

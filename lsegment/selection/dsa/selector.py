@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     from lsegment.generative.decoder.fitting import Fitter
 
 MOSTLY_UNEXPLAINED = 0.25
-UNEXPLAINED_CAVEAT = (
-    "the objects leave much of the image unexplained. DSA needs known shapes on a black background."
-)
+UNEXPLAINED_CAVEAT = "much is left unexplained, as DSA needs known shapes on a black background."
 PICTURE_SIDE = 64
 
 
@@ -61,7 +59,7 @@ class Dsa(GenerativeSelector[DsaSettings]):
 
     def decide(self, detections: Detections, evidence: Evidence, settings: DsaSettings) -> Selection:
         pool, count = pool_of(detections, evidence, settings), len(detections)
-        stack = best_stack(pool, evidence.arrays["stack"], settings)
+        stack = _final_stack(pool, evidence, settings)
         places, errors, _ = search.painted(pool, stack)
         kept = pool.candidates[stack]
         owners = np.append(kept, NOBODY)[places].astype(np.int32)
@@ -86,7 +84,9 @@ class Dsa(GenerativeSelector[DsaSettings]):
             category_ids,
             terms,
             uncertainty=unexplained,
-            caveat=UNEXPLAINED_CAVEAT if unexplained > MOSTLY_UNEXPLAINED else None,
+            caveat=UNEXPLAINED_CAVEAT
+            if unexplained > MOSTLY_UNEXPLAINED or not evidence.arrays["is_on_black"]
+            else None,
             amodal={
                 i: evidence.cells.mask(count + fit)
                 for i, fit in zip(kept.tolist(), stack, strict=True)
@@ -96,7 +96,7 @@ class Dsa(GenerativeSelector[DsaSettings]):
 
     def reconstructions(self, scene: Scene, evidence: Evidence, device: str) -> Mapping[int, Reconstruction]:
         pool, image = pool_of(scene.detections, evidence, self.settings), Image.fromarray(scene.image)
-        fits, _ = _best_fits(pool, best_stack(pool, evidence.arrays["stack"], self.settings), self.settings)
+        fits, _ = _best_fits(pool, _final_stack(pool, evidence, self.settings), self.settings)
         if not len(fits):
             return {}
         labels, codes, tints, frames = (
@@ -112,6 +112,11 @@ class Dsa(GenerativeSelector[DsaSettings]):
             as_object = patch.colours * patch.support[..., None]
             drawn[int(pool.candidates[fit])] = Reconstruction(seen, as_object, np.zeros_like(seen))
         return drawn
+
+
+def _final_stack(pool: search.Pool, evidence: Evidence, settings: DsaSettings) -> np.ndarray:
+    on_black = evidence.arrays["is_on_black"]
+    return best_stack(pool, evidence.arrays["stack"], settings) if on_black else search.greedy(pool)
 
 
 def _best_fits(pool: search.Pool, stack: np.ndarray, settings: DsaSettings) -> tuple[np.ndarray, np.ndarray]:

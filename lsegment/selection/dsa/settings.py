@@ -18,6 +18,8 @@ class DsaSettings(Suppression, SelectorSettings):
     """Run ahead of the search, with `iou`, `decay` and `per_class`."""
     min_score: float = 0.02
     """Candidates that score lower after suppression are not fitted."""
+    max_candidates: PositiveInt = 300
+    """...nor any but this many of the best."""
 
     penalty: float = 20.0
     """Added to the loss for each object."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from lsegment.selection.posterior import raster
 from lsegment.selection.posterior.planes import SIDE, Draughtsman
 from lsegment.structures import VOID, Categories, Detections, Mask, Panoptic
+from lsegment.structures.boxes import box_iou
 
 PAIRED_ABOVE = 0.35
 """The mean of mask and box IoU above which the refiner is taught to turn a candidate into a true mask."""
@@ -82,7 +83,7 @@ def refiner_lessons(draughtsman: Draughtsman, truth: Truth, rarity: np.ndarray) 
     if not len(found) or not len(truth.objects):
         return None
     iou, _ = truth.compare(found.masks, found.category_ids)
-    fit = (iou + raster.box_iou(found.boxes_xyxy[:, None], raster.extents(truth.masks))) / 2
+    fit = (iou + box_iou(found.boxes_xyxy[:, None], raster.extents(truth.masks))) / 2
     fit *= np.where(found.category_ids[:, None] == truth.category_ids, 1, 0.6)
     which = np.flatnonzero(fit.max(1) > PAIRED_ABOVE)
     if not len(which):

@@ -13,6 +13,7 @@ from lsegment.selection.posterior import raster
 from lsegment.selection.posterior.likelihoods import CLASS_MAPS, FREE_MAPS, ImageLikelihoods
 from lsegment.selection.posterior.raster import Window
 from lsegment.structures import Detections, Mask
+from lsegment.structures.boxes import box_iou
 
 SIDE = 32
 DRAWN_PLANES = 15
@@ -99,7 +100,7 @@ class Draughtsman:
 
     def _others(self, i: int, window: Window) -> np.ndarray:
         """The vote of duplicates; cover by smaller and larger objects of this class and others, and by better."""
-        near = raster.box_iou(self.extents, np.array(window)) * self.scores
+        near = box_iou(self.extents, np.array(window)) * self.scores
         near[i] = 0
         others = np.argsort(-near, kind="stable")[: min(NEIGHBOURS, np.count_nonzero(near))]
         places = raster.grid(window, (2 * SIDE, 2 * SIDE))

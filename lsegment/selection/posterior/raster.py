@@ -72,13 +72,6 @@ def ious(shared: np.ndarray) -> np.ndarray:
     return iou
 
 
-def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of xyxy boxes (..., 4) that broadcast together."""
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    first, second = ((box[..., 2:] - box[..., :2]).clip(0).prod(-1) for box in (a, b))
-    return np.asarray(shared / (first + second - shared + 1e-6))
-
-
 def extents(masks: Sequence[Mask]) -> np.ndarray:
     return np.array([mask.extent for mask in masks], dtype=np.float64).reshape(-1, 4)
 

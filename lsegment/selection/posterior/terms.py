@@ -8,6 +8,7 @@ from scipy.special import logit
 from lsegment.selection.posterior import raster
 from lsegment.selection.posterior.likelihoods import CLASS_TERMS, CONTRAST_TERMS
 from lsegment.structures import Detections
+from lsegment.structures.boxes import box_iou
 
 GROUPS = {"prior": 41, "class_likelihood": CLASS_TERMS + 2, "contrast_likelihood": CONTRAST_TERMS + 3}
 """The number of inputs of each."""
@@ -53,8 +54,8 @@ def _geometry(measured: Measured) -> list[np.ndarray]:
         np.log(sides.prod(1) / (height * width)),
         np.minimum(areas / sides.prod(1), 1.5),
         np.minimum(found.areas / sides.prod(1), 1.5),
-        raster.box_iou(boxes, raster.extents(found.masks)),
-        raster.box_iou(boxes, measured.extents),
+        box_iou(boxes, raster.extents(found.masks)),
+        box_iou(boxes, measured.extents),
         np.minimum(boxes[:, :2], [width, height] - boxes[:, 2:]).min(1) < 3,
         np.zeros(len(found)) if found.mask_iou is None else found.mask_iou - 0.85,
         np.full(len(found), found.mask_iou is not None),
@@ -70,7 +71,7 @@ def terms_of(measured: Measured, seen: bool = False) -> dict[str, np.ndarray]:
     same = (found.category_ids[:, None] == found.category_ids) & others
     rival, better = others & ~same, scores > scores[:, None]
     iou, covered = raster.ious(measured.shared), measured.shared / np.maximum(areas[:, None], 1)
-    boxes = raster.box_iou(found.boxes_xyxy[:, None], found.boxes_xyxy) * same
+    boxes = box_iou(found.boxes_xyxy[:, None], found.boxes_xyxy) * same
     distinct, votes = scores * (iou < 0.5), iou * same * scores
 
     # The lowest and the mean score reveal how a detector's scores are warped, or where they were cut.
