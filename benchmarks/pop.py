@@ -28,6 +28,7 @@ from lsegment.selection.pop import Pop, PopSettings
 from lsegment.selection.suppression import Suppression, suppressed_scores
 from lsegment.storage.workspace import Workspace
 from lsegment.structures import Amodal, Cells, Detections
+from lsegment.structures.boxes import box_iou
 from lsegment.watcher import Watcher
 
 THRESHOLD, NMS_IOU = 0.5, 0.2

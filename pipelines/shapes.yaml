@@ -36,3 +36,5 @@ detector_training:
   schedule: cosine
   precision: auto
   regions_per_image: 32
+resources:
+  batch_size: 8  # These networks are quick, so smaller tasks would be mostly overhead.

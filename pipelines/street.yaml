@@ -1,4 +1,4 @@
-# The street scenes of `lsegment render`, for MPPS, DSAM and posterior. docs/street.md gives the commands.
+# The street scenes of `lsegment render`, for MPPS, DSAM and posterior. docs/thesis.md gives the command.
 detector:
   kind: maskrcnn
   model: models/street-detector
@@ -28,3 +28,5 @@ generative:
   epochs: 16
 selector_training:
   patches: 400
+resources:
+  batch_size: 8  # These networks are quick, so smaller tasks would be mostly overhead.
