@@ -2,7 +2,7 @@
 
     python benchmarks/levers.py PHOTO
 
-Times are CPU time on one thread. `torch.compile` needs a C++ compiler.
+The prompts are DETR's boxes above 0.5. Times are CPU time on one thread. `torch.compile` needs a C++ compiler.
 """
 
 import sys
@@ -16,8 +16,7 @@ from commands import print_table
 from lsegment import hub
 from lsegment.datasets.images import decode_image
 from lsegment.detectors.networks.sam import Sam
-
-BOXES = np.array([[x, y, x + 0.4, y + 0.4] for x in (0.05, 0.3, 0.55) for y in (0.05, 0.3, 0.55)])
+from lsegment.detectors.plan import DetectorSettings, plan_detector
 
 
 def in_int8(sam: Sam) -> None:
@@ -34,7 +33,8 @@ def compiled(sam: Sam) -> None:
 def main(path: str) -> None:
     torch.set_num_threads(1)
     pixels, model = decode_image(Path(path).read_bytes(), path), hub.resolve("facebook/sam-vit-base")
-    boxes, rows, exact = BOXES * (pixels.shape[1::-1] * 2), [], None
+    [found] = plan_detector(DetectorSettings(min_score=0.5)).load("cpu").detect([pixels])
+    boxes, rows, exact = found.boxes_xyxy, [], None
     changes = {"fp32": None, "default": None, "its MLPs in int8": in_int8, "its MLPs compiled": compiled}
     for name, change in changes.items():
         sam = Sam(model, 768, "fp32" if name == "fp32" else "auto", "cpu")

@@ -8,19 +8,25 @@ from PIL import Image
 
 from benchmarks.detector import stock_seconds
 from benchmarks.speed.stages import bare_stages
-from benchmarks.speed.timing import Row, lsegment, on_every_core, repeated, steady
+from benchmarks.speed.timing import Row, lsegment, on_every_core, repeated
 from lsegment.detectors.settings import DetectorSettings
+from lsegment.devices import usable_cores
 
 NEEDS_SAMPLE = True
-PHOTOS = 32
+DISTINCT, FEW, MANY = 8, 16, 48
 
 
 def rows(folder: Path, sample: Path) -> Iterator[Row]:
-    truth, _ = repeated(sample, folder, PHOTOS)
-    lsegment("segment", truth, "--output", folder / "run", sets=["cache_dir=null"])
-    ours = steady(folder / "run", 0.125)
-    photos = [np.array(Image.open(folder / f"images/{k}.jpg").convert("RGB")) for k in range(2)]
+    """All see the same photos. The steady time is a longer run's less a shorter one's, on a long run's pools."""
+    cores = usable_cores()
+    sets = ["cache_dir=null", "resources.threads=1", "resources.batch_size=2"]
+    sets += [f"resources.{pool}_workers={cores}" for pool in ("detect", "select")]
+    few, many = (count * max(cores // 2, 1) for count in (FEW, MANY))
+    truth, longer = (repeated(sample, folder / str(count), count, DISTINCT)[0] for count in (few, many))
+    short, long = (lsegment("segment", s, "--output", s.with_name("run"), sets=sets) for s in (truth, longer))
+    ours = (long - short) / (many - few)
+    photos = [np.array(Image.open(truth.parent / f"images/{k}.jpg").convert("RGB")) for k in range(DISTINCT)]
     stock = stock_seconds(DetectorSettings(), photos, "cpu")
     yield Row("`coco` recipe, a photo", ours, "transformers' DETR and SAM in fp32", stock, 0.125)
-    bare = on_every_core(bare_stages, str(truth), "coco", ["cache_dir=null"], 2)
+    bare = on_every_core(bare_stages, str(truth), "coco", sets, 2)
     yield Row("`coco` through Ray, a photo", ours, "its stages in a bare loop", bare, 1.11)

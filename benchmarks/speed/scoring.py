@@ -88,7 +88,7 @@ def rows(folder: Path, sample: Path) -> Iterator[Row]:
     yield from in_memory(sample / "panoptic.json", folder / "run/panoptic.json")
 
     truth, _ = repeated(sample, folder / "many", PAIRS)
-    result, prediction = json.loads((folder / "run/panoptic.json").read_text()), folder / "many.json"
+    result, prediction = json.loads((folder / "run/panoptic.json").read_text()), folder / "predicted.json"
     cycle = result["annotations"] * (PAIRS // len(result["annotations"]) + 1)
     result |= {"images": [], "annotations": [each | {"image_id": k} for k, each in enumerate(cycle[:PAIRS])]}
     prediction.write_text(json.dumps(result))

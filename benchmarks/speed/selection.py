@@ -23,7 +23,7 @@ KITTI, UHD = (375, 1242), (2160, 3840)
 def street(candidates: int, size: Size = KITTI, classes: int = 7) -> Scene:
     """Ellipses 25 to 300 pixels wide along a horizon of KITTI's width, about three candidates to an object."""
     rng, objects = np.random.default_rng(candidates), max(candidates // 3, 1)
-    widths = np.exp(rng.uniform(np.log(25), np.log(300), objects)) * size[1] / KITTI[1]
+    widths = np.exp(rng.uniform(np.log(25), np.log(300), objects)) * np.divide(size, KITTI).min()
     halves = np.stack([widths, widths * rng.uniform(0.5, 1.2, objects)], axis=1) / 2
     centres = np.stack([rng.uniform(0, size[1], objects), rng.uniform(0.45, 0.7, objects) * size[0]], axis=1)
     which = np.arange(candidates) % objects
@@ -87,7 +87,8 @@ def searches(selector: Mpps) -> Iterator[Row]:
         return fastest(lambda: selector.decide(scene.detections, evidence, selector.settings))[0]
 
     hundred = search(100, KITTI)
-    yield Row("the search, 1,000 candidates", search(1000, KITTI), "ten times that of 100", 10 * hundred, 2)
+    for what, size in (("on ten times the width", (375, 12420)), ("crowded into 1242x375", KITTI)):
+        yield Row(f"the search, 1,000 {what}", search(1000, size), "ten times that of 100", 10 * hundred, 2)
     yield Row("the search, 100 candidates at 4K", search(100, UHD), "that at 1242x375", hundred, 2)
     yield Row("the search, no candidate", search(0, KITTI), "that of 100", hundred)
 

@@ -82,8 +82,8 @@ def on_every_core(work: Callable[..., float], *arguments: Any) -> float:
     return 1 / sum(1 / each for each in times)
 
 
-def repeated(sample: Path, folder: Path, count: int) -> tuple[Path, Path]:
-    """Truth and results of `count` images that are the sample's over and over, by links."""
+def repeated(sample: Path, folder: Path, count: int, distinct: int | None = None) -> tuple[Path, Path]:
+    """Truth and results of `count` images that are the sample's, or its first few, over and over, by links."""
     truth, results = (
         json.loads((sample / name).read_text()) for name in ("panoptic.json", "detections.json")
     )
@@ -92,7 +92,7 @@ def repeated(sample: Path, folder: Path, count: int) -> tuple[Path, Path]:
         by_image.setdefault(result["image_id"], []).append(result)
     (folder / "images").mkdir(parents=True)
     (folder / "panoptic").symlink_to(sample / "panoptic")
-    images = [truth["images"][k % len(truth["images"])] for k in range(count)]
+    images = [truth["images"][k % (distinct or len(truth["images"]))] for k in range(count)]
     for k, image in enumerate(images):
         (folder / f"images/{k}.jpg").symlink_to(sample / "images" / image["file_name"])
     truth["annotations"] = [annotations[image["id"]] | {"image_id": k} for k, image in enumerate(images)]

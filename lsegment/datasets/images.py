@@ -17,6 +17,7 @@ SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 DEPTH_SUFFIXES = (".depth.png", ".depth.npy")
 """`a.jpg` has `a.depth.png`. Listings of images skip these."""
 MAX_PIXELS = 250_000_000
+_JPEG_END = b"\xff\xd9"
 _MAY_HOLD_EXIF = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the largest phone cameras.
@@ -62,7 +63,7 @@ def decode_image(data: bytes, path: str) -> np.ndarray:
 def checked_size(data: bytes, path: str) -> Size:
     """The upright size of an image that was not cut short or damaged.
 
-    A PNG is held to its checksums, and a JPEG is read through at an eighth of its size.
+    A PNG is held to its checksums, and a JPEG that lacks its end marker is read through at an eighth of its size.
     """
     with _opened(data, path) as image:
         if image.format == "PNG" and not any(chunk in data for chunk in _MAY_HOLD_EXIF):
@@ -74,8 +75,9 @@ def checked_size(data: bytes, path: str) -> Size:
             _turn_upright(image)
             return (image.height, image.width)
         width, height = image.size
-        image.draft("L", (1, 1))
-        image.load()
+        if not data.endswith(_JPEG_END):
+            image.draft("L", (1, 1))
+            image.load()
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return (width, height) if sideways else (height, width)
 

@@ -1,11 +1,12 @@
 """Stages as Ray Data operators. A block is one batch; its one column holds pickled objects."""
 
+import gc
 import itertools
 import json
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -25,9 +26,13 @@ from lsegment.storage.claim import Claim
 from lsegment.storage.runs import WORK
 from lsegment.storage.tables import read_table, write_table
 
+SHORT_LIST = 200
+"""Up to this many images are handed to Ray directly, which spares starting a worker to read them."""
 LIST_ITEMS = 512
 """Images in each file of the work list, or fewer once their annotations and results reach `LIST_BYTES`."""
 LIST_BYTES = 2**22
+Work = Callable[[list[Item]], Any]
+"""Makes one object of a batch."""
 
 
 def configure(settings: ResourceSettings) -> None:
@@ -61,9 +66,14 @@ def _next_lines(items: Iterator[Item], batch_size: int) -> list[str]:
 
 
 def listed(items: Iterable[Item], claim: Claim, batch_size: int) -> Dataset:
-    """The items, by way of files under the output, so that neither driver nor object store holds them all."""
+    """A long list goes by way of files under the output, so that neither driver nor object store holds it all."""
     folder, remaining = files.join(claim.folder, WORK), iter(items)
-    count = 0
+    first = list(itertools.islice(remaining, SHORT_LIST + 1))
+    if 0 < len(first) <= SHORT_LIST:
+        return ray.data.from_blocks(
+            [pack(first[k : k + batch_size]) for k in range(0, len(first), batch_size)]
+        )
+    remaining, count = itertools.chain(first, remaining), 0
     while lines := _next_lines(remaining, batch_size):
         write_table(files.join(folder, f"{count}.parquet"), pa.table({"line": lines}), durable=False)
         count += 1
@@ -94,21 +104,39 @@ def use_threads(threads: int) -> None:
 
 
 class StageActor:
-    def __init__(self, stage: Stage, pool: Pool, token: str) -> None:
+    def __init__(self, stages: Sequence[Stage], pool: Pool, token: str, last: Work | None = None) -> None:
         use_threads(pool.threads)
-        stage.device = pool.device
-        self.stage, self.token = stage, token
+        for stage in stages:
+            stage.device = pool.device
+        self.stages, self.token, self.last = stages, token, last
+        gc.disable()  # Until the first batch has loaded its models: imports make much to scan, and no garbage.
+
+    def through_stages(self, items: list[Item], token: str) -> list[Item]:
+        for stage in self.stages:
+            parts = surviving_crashes(stage.name, stage, stage, items, token)
+            items = list(itertools.chain.from_iterable(parts))
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
+        return items
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        parts = surviving_crashes(self.stage.name, self.stage, self.stage, unpack(batch), self.token)
-        return pack(itertools.chain.from_iterable(parts))
+        items = self.through_stages(unpack(batch), self.token)
+        return pack([self.last(items)] if self.last else items)
 
 
-def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim, batch_size: int) -> Dataset:
+def in_pool(
+    dataset: Dataset,
+    stages: Sequence[Stage],
+    pool: Pool,
+    claim: Claim,
+    batch_size: int,
+    last: Work | None = None,
+) -> Dataset:
     smallest = pool.size if pool.max_size == pool.size else 1
     return dataset.map_batches(
         StageActor,
-        fn_constructor_args=(stage, pool, claim.token),
+        fn_constructor_args=(stages, pool, claim.token, last),
         batch_size=batch_size if pool.gpus else None,  # A block is a batch, but on a GPU Ray wants it said.
         batch_format="pyarrow",
         compute=ActorPoolStrategy(
@@ -119,8 +147,7 @@ def in_pool(dataset: Dataset, stage: Stage, pool: Pool, claim: Claim, batch_size
     )
 
 
-def in_tasks(dataset: Dataset, work: Callable[[list[Item]], Any], at_once: int) -> Dataset:
-    """`work` makes one object of each batch."""
+def in_tasks(dataset: Dataset, work: Work, at_once: int) -> Dataset:
     return dataset.map_batches(
         lambda batch: pack([work(unpack(batch))]),
         batch_format="pyarrow",

@@ -3,6 +3,9 @@
 Each pool could be the busy one, so each may have a worker for every *slot*: a group of cores, or a GPU.
 A slot's two workers together reserve no more than the slot. Reading and writing reserve no CPU at all
 and are bounded in number instead, so the pools can never starve them.
+
+On CPUs, one pool serves both stages where a second would cost more than it brings: when a stage runs no
+network, or when the run is so short that starting workers is much of it.
 """
 
 import math
@@ -23,6 +26,8 @@ from lsegment.storage.claim import Claim
 from lsegment.watcher import Watcher
 
 MOST_WORKERS = 512
+SHORT_RUN_BATCHES = 32
+"""For each slot."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +67,20 @@ class Layout:
     select: Pool
     tasks: int
     """The most writing tasks at a time."""
+    joint: Pool | None
+    """One pool for both stages, to take in place of the two."""
+
+    @property
+    def pools(self) -> dict[str, Pool]:
+        if self.joint:
+            return {"detect and select": self.joint}
+        return {"detect": self.detect, "select": self.select}
 
     def __str__(self) -> str:
-        pools = (
+        return "; ".join(
             f"{name}: {pool.size} x {pool.threads} thread{'s' * (pool.threads > 1)} on {pool.device}"
-            for name, pool in (("detect", self.detect), ("select", self.select))
+            for name, pool in self.pools.items()
         )
-        return "; ".join(pools)
 
 
 def lay_out(
@@ -79,7 +91,7 @@ def lay_out(
     detect_networks: bool,
     select_networks: bool,
 ) -> Layout:
-    cores = max(int(cluster.cpus), 1)
+    cores, busy = max(int(cluster.cpus), 1), detect_networks or select_networks
     usual_batch = (8 if device == "cuda" else 2) if detect_networks else 8 if select_networks else 64
     batch_size = settings.batch_size or max(min(usual_batch, math.ceil(images / cores)), 1)
     batches = math.ceil(images / batch_size)
@@ -100,8 +112,8 @@ def lay_out(
         (larger, threads - larger) if detect_networks or not select_networks else (threads - larger, larger)
     )
 
-    def pool(asked: int | None, networks: bool, cpus: float) -> Pool:
-        size = asked or min(slots if networks else math.ceil(cores / 4 / threads), slots, batches)
+    def pool(asked: int | None, networks: bool, cpus: float, usual: int | None = None) -> Pool:
+        size = asked or min(usual or (slots if networks else math.ceil(cores / 4 / threads)), batches)
         grows = cluster.can_grow and not asked
         gpus = 0.5 if networks and device == "cuda" else 0
         if slots > cores:  # More GPUs than cores.
@@ -116,11 +128,13 @@ def lay_out(
 
     detect = pool(settings.detect_workers, detect_networks, shares[0])
     select = pool(settings.select_workers, select_networks, shares[1])
-    busy = detect_networks or select_networks
     tasks = math.ceil(cores / 4) if busy else cores
-    return Layout(
-        batch_size, detect, select, min(max(tasks, 16) if cluster.can_grow and cores > 8 else tasks, batches)
-    )
+    tasks = min(max(tasks, 16) if cluster.can_grow and cores > 8 else tasks, batches)
+    both_pay = detect_networks and select_networks and batches > SHORT_RUN_BATCHES * slots
+    joint = None
+    if not (both_pay or device == "cuda" or settings.detect_workers or settings.select_workers):
+        joint = pool(None, True, threads) if busy else pool(None, False, 1, usual=cores)
+    return Layout(batch_size, detect, select, tasks, joint)
 
 
 def _power_of_two(at_most: float) -> int:

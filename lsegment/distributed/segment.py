@@ -22,6 +22,7 @@ from lsegment.pipeline.job import Runner, SegmentJob
 from lsegment.pipeline.recipe import Recipe
 from lsegment.pipeline.stage import Item, Stage
 from lsegment.pipeline.write import Rows, Write
+from lsegment.storage import files
 from lsegment.storage.claim import Claim
 from lsegment.watcher import Watcher
 
@@ -35,7 +36,7 @@ def prepare(
     device = settle_device(wanted, settings.gpu_wait_seconds, watcher)
     require_shared(claim)
     layout = lay_out(Cluster.now(device), settings, device, images, detect_networks, select_networks)
-    pools = (layout.detect, layout.select)
+    pools = layout.pools.values()
     require_possible(
         sum(pool.size * pool.cpus for pool in pools),
         sum(pool.size * pool.gpus for pool in pools),
@@ -47,11 +48,24 @@ def prepare(
 
 
 def through_pools(
-    items: Iterable[Item], detect: Stage, select: Stage, layout: Layout, claim: Claim
+    items: Iterable[Item],
+    detect: Stage,
+    select: Stage,
+    layout: Layout,
+    claim: Claim,
+    last: graph.Work | None = None,
 ) -> Dataset:
+    """A joint pool does the `last` work too, unless the output is remote: its cores would wait on the network."""
     size = layout.batch_size
-    detected = graph.in_pool(graph.listed(items, claim, size), detect, layout.detect, claim, size)
-    return graph.in_pool(detected, select, layout.select, claim, size)
+    dataset = graph.listed(items, claim, size)
+    if layout.joint and not files.is_remote(claim.folder):
+        return graph.in_pool(dataset, [detect, select], layout.joint, claim, size, last)
+    if layout.joint:
+        dataset = graph.in_pool(dataset, [detect, select], layout.joint, claim, size)
+    else:
+        dataset = graph.in_pool(dataset, [detect], layout.detect, claim, size)
+        dataset = graph.in_pool(dataset, [select], layout.select, claim, size)
+    return graph.in_tasks(dataset, last, layout.tasks) if last else dataset
 
 
 @contextmanager
@@ -71,7 +85,7 @@ def on_ray(job: SegmentJob, claim: Claim, watcher: Watcher) -> Iterator[Runner]:
         guarded = partial(surviving_crashes, "write", write, partial(write, score=False), token=claim.token)
 
         def run(items: Iterable[Item]) -> Iterator[Rows]:
-            selected = through_pools(items, job.detect, job.select, layout, claim)
-            return chain.from_iterable(graph.arriving(graph.in_tasks(selected, guarded, layout.tasks)))
+            written = through_pools(items, job.detect, job.select, layout, claim, guarded)
+            return chain.from_iterable(graph.arriving(written))
 
         yield run

@@ -1,10 +1,9 @@
-"""The graph of `train detector`: Ray Data reads the images anew in each epoch, and Ray Train fits the model."""
+"""The graph of `train detector`: Ray Data reads the images, and Ray Train fits the model."""
 
-import pickle
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
+import numpy as np
 import pyarrow as pa
 import ray
 from ray.data import Dataset, RandomSeedConfig, TaskPoolStrategy
@@ -22,6 +21,8 @@ IMAGES_PER_TASK = 16
 READERS_PER_WORKER = 4
 SHUFFLED_PER_BLOCK = 4096
 """A shuffle cuts every block for every other, so it wants few."""
+KEPT_BYTES = 2**31
+"""A worker keeps its images if they are sure to fit in this, and else has them read anew in each epoch."""
 
 
 def train_detector(job: DetectorJob, watcher: Watcher) -> None:
@@ -51,8 +52,9 @@ def train_detector(job: DetectorJob, watcher: Watcher) -> None:
                 chosen = chosen.random_shuffle(seed=RandomSeedConfig(recipe.seed), num_cpus=0)
             return chosen.map_batches(partial(_examples, load), batch_size=IMAGES_PER_TASK, **tasks)
 
+        keeps = job.images * 3 * load.sides[0] * load.sides[1] <= KEPT_BYTES * workers
         train_on_ray(
-            partial(_fit, job.fit(division, claim)),
+            partial(_fit, job.fit(division, claim), keeps),
             job.workspace,
             watcher,
             device,
@@ -63,18 +65,27 @@ def train_detector(job: DetectorJob, watcher: Watcher) -> None:
 
 
 def _only(positions: frozenset[int], batch: pa.Table) -> pa.Table:
-    items = map(pickle.loads, batch["object"].to_pylist())
-    return batch.filter(pa.array([item.record.position in positions for item in items], pa.bool_()))
+    chosen = [item.record.position in positions for item in graph.unpack(batch)]
+    return batch.filter(pa.array(chosen, pa.bool_()))
 
 
 def _examples(load: LoadExamples, batch: pa.Table) -> pa.Table:
-    examples = (load.example(pickle.loads(data)) for data in batch["object"].to_pylist())
-    return pa.table({"object": pa.array([pickle.dumps(each, 5) for each in examples], pa.large_binary())})
+    return graph.pack(map(load.example, graph.unpack(batch)))
 
 
-def _fit(fit: Fit, team: RayTeam) -> None:
-    def examples(shard: Any, epoch: int) -> Iterator[Example]:
-        for batch in shard.iter_batches(batch_size=None, batch_format="pyarrow"):
-            yield from map(pickle.loads, batch["object"].to_pylist())
+def _fit(fit: Fit, keeps: bool, team: RayTeam) -> None:
+    def read(name: str) -> Iterator[Example]:
+        for batch in team.shard(name).iter_batches(batch_size=None, batch_format="pyarrow"):
+            yield from graph.unpack(batch)
 
-    fit(team, partial(examples, team.shard("training")), partial(examples, team.shard("validation")))
+    @cache
+    def kept(name: str) -> list[Example]:
+        return sorted(read(name), key=lambda example: example.position)
+
+    def examples(name: str, epoch: int) -> Iterator[Example]:
+        if not keeps:
+            return read(name)
+        order = np.random.default_rng([fit.seed, epoch]).permutation(len(kept(name)))
+        return (kept(name)[k] for k in order)
+
+    fit(team, partial(examples, "training"), partial(examples, "validation"))

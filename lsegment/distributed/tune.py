@@ -56,11 +56,9 @@ def _gather(sweep: Sweep, claim: Claim, watcher: Watcher) -> dict[int, Case | st
     plan.cache.create()
     layout = prepare(plan.recipe, images, plan.detects_with_networks, networks, claim, watcher)
     items = map(Item, sweep.index.records(sweep.limit))
-    gathered = through_pools(
-        items, Detect(plan, keep_data=networks), Gather(plan, sweep.selector), layout, claim
-    )
+    stages = Detect(plan, keep_data=networks), Gather(plan, sweep.selector)
     made: dict[int, Case | str] = {}
-    for batch in graph.arriving(graph.in_tasks(gathered, partial(make_cases, plan), layout.tasks)):
+    for batch in graph.arriving(through_pools(items, *stages, layout, claim, partial(make_cases, plan))):
         made |= batch
         watcher.progress("gathering evidence", len(made), images)
     return made

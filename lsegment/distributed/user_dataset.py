@@ -1,6 +1,5 @@
 """The detect and select pools, added to a dataset that a user built and will run."""
 
-import itertools
 import pickle
 import uuid
 from collections.abc import Callable
@@ -13,7 +12,6 @@ from ray.data import ActorPoolStrategy, Dataset
 from ray.data._internal.execution.interfaces.task_context import TaskContext
 
 from lsegment.datasets.index import Record
-from lsegment.distributed.crashes import surviving_crashes
 from lsegment.distributed.graph import StageActor
 from lsegment.distributed.resources import Cluster, Pool, lay_out, require_possible, settle_device
 from lsegment.errors import InputError, describe
@@ -54,15 +52,14 @@ class Columns:
 
 class _Actor(StageActor):
     def __init__(self, stage: Stage, pool: Pool, token: str, columns: Columns) -> None:
-        super().__init__(stage, pool, token)
+        super().__init__([stage], pool, token)
         self.columns = columns
 
     def run(self, items: list[Item]) -> list[Item]:
         if not items:
             return []
         token = f"{self.token}/{TaskContext.get_current().task_idx}"  # A retry has the same index.
-        parts = surviving_crashes(self.stage.name, self.stage, self.stage, items, token)
-        return list(itertools.chain.from_iterable(parts))
+        return self.through_stages(items, token)
 
 
 class DetectRows(_Actor):

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from lsegment import devices
 from lsegment.hub import HubModel
-from lsegment.pretrained import channels_first, load_network, proportioned
+from lsegment.pixels import channels_first, proportioned
+from lsegment.pretrained import load_network
 
 MEAN, DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 QUERIES_AT_ONCE = 512

@@ -46,7 +46,8 @@ class DepthNetwork(Occlusion):
 
     def inverse_depth(self, pixels: np.ndarray, device: str) -> np.ndarray:
         """For each pixel of a (height, width, 3) uint8 RGB image."""
-        from lsegment.pretrained import Pretrained, proportioned
+        from lsegment.pixels import proportioned
+        from lsegment.pretrained import Pretrained
 
         if device not in self._loaded:
             self._loaded[device] = Pretrained(

@@ -46,6 +46,7 @@ class SegmentJob:
         self, source: str, output: str, recipe: Recipe, limit: int | None = None, overwrite: bool = False
     ) -> None:
         self.folder, self.limit = RunFolder(files.absolute(output)), limit
+        self.working_folder = files.absolute(".")  # Ray may replace a job's while it runs.
         require_lasting(self.folder.path)
         self.earlier = self.folder.manifest()
         refuse_if_claimed(self.folder.path)
@@ -166,7 +167,7 @@ class SegmentJob:
             "started": self.earlier["started"] if self.earlier and self.resumes else _now(),
             "attempt": self.earlier.get("attempt", 1) + 1 if self.earlier else 1,
             "source": self.plan.dataset.path,
-            "working_folder": files.absolute("."),
+            "working_folder": self.working_folder,
             "detector": self.plan.detector_name,
             "detector_categories": self.plan.detector and self.plan.detector.categories.to_coco(),
             "recipe": recipe.model_dump(mode="json"),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numba
 import numpy as np
 
 Size = tuple[int, int]
@@ -14,6 +15,31 @@ def concatenated_ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """`arange(start, end)` for each pair, joined."""
     lengths = ends - starts
     return np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+
+
+@numba.njit(cache=True)
+def _runs(lengths: np.ndarray) -> tuple[np.ndarray, int]:
+    """The runs of COCO's counts, and the pixels that they span: -1 if a count is out of range."""
+    runs, count, end = np.empty((len(lengths) // 2, 2), dtype=np.int32), 0, 0
+    for k, length in enumerate(lengths):
+        if not 0 <= length < 2**31:
+            return runs, -1
+        end += length
+        if k % 2 and length:
+            runs[count, 0], runs[count, 1] = end - length, end
+            count += 1
+    return runs[:count], end
+
+
+@numba.njit(cache=True)
+def _extent(runs: np.ndarray, height: int) -> tuple[int, int, int, int]:
+    top, bottom = height, 0
+    for k in range(len(runs)):
+        row = runs[k, 0] % height
+        top, bottom = min(top, row), max(bottom, row + runs[k, 1] - runs[k, 0])
+    if bottom > height:  # A run goes on in the next column.
+        top, bottom = 0, height
+    return runs[0, 0] // height, top, (runs[-1, 1] - 1) // height + 1, bottom
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +57,10 @@ class Mask:
     def from_counts(cls, counts: Sequence[int] | np.ndarray, size: Size) -> "Mask":
         """From COCO's alternating lengths of unset and set pixels."""
         lengths = np.asarray(counts, dtype=np.int64)
-        if lengths.ndim != 1 or (lengths < 0).any() or lengths.sum() != size[0] * size[1]:
+        runs, pixels = _runs(lengths.ravel())
+        if lengths.ndim != 1 or pixels != size[0] * size[1]:
             raise ValueError(f"the run lengths do not add up to {size[1]}x{size[0]} pixels")
-        runs = np.cumsum(lengths)[: len(lengths) // 2 * 2].reshape(-1, 2)
-        return cls(size, runs[runs[:, 1] > runs[:, 0]].astype(np.int32))
+        return cls(size, runs)
 
     @classmethod
     def from_array(
@@ -66,13 +92,7 @@ class Mask:
     @cached_property
     def extent(self) -> tuple[int, int, int, int]:
         """The tight half-open box x0, y0, x1, y1; all zero for an empty mask."""
-        if not len(self.runs):
-            return (0, 0, 0, 0)
-        first_x, first_y = np.divmod(self.runs[:, 0], self.size[0])
-        last_x, last_y = np.divmod(self.runs[:, 1] - 1, self.size[0])
-        wraps = (first_x != last_x).any()
-        top, bottom = (0, self.size[0]) if wraps else (int(first_y.min()), int(last_y.max()) + 1)
-        return (int(first_x[0]), top, int(last_x[-1]) + 1, bottom)
+        return _extent(self.runs, self.size[0]) if len(self.runs) else (0, 0, 0, 0)
 
     @property
     def bbox(self) -> list[int]:

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
-from tests.distributed.conftest import ray_folder  # noqa: F401
 
 from tests.manual.pages import blocks
 from tests.support import load_ids

@@ -87,7 +87,7 @@ def test_positions_count_the_candidates_that_were_left_out():
         ({"masks": MASKS[:, :24]}, NAMES, r"expected shape \(9, 48, 64\) .* not \(9, 24, 64\)"),
         ({"boxes": FOUND.boxes_xyxy[1:]}, NAMES, r"expected shape \(9, 4\) for 9 scores, not \(8, 4\)"),
         ({"boxes": FOUND.boxes_xyxy / 64}, NAMES, "must be in pixels"),
-        ({"boxes": [[30, 30, 5, 5]] * 9}, NAMES, "must be x0, y0, x1, y1"),
+        ({"boxes": [[30, 30, 5, 5]] * 9}, NAMES, "as x0, y0, x1, y1, the box .* ends before it starts"),
         ({"masks": MASKS * 8.0 - 4}, NAMES, "for logits"),
         ({"masks": None}, NAMES, "heuristic needs `masks`"),
         ({"scores": [np.nan] * 9}, NAMES, "scores: holds a value that is not a finite"),

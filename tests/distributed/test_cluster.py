@@ -116,7 +116,7 @@ def test_the_pool_grows_and_outlives_a_killed_actor_a_killed_node_and_an_image_t
     call = command("segment", data.truth, "--output", tmp_path / "run", *flags(*control.settings))
     with Started(call, tmp_path / "log") as run:
         [first] = wait_for(control.calls, run)
-        assert "detect: 1 x" in run.output()
+        assert "detect and select: 1 x" in run.output()
         with worker_node(cluster, cpus=2) as node:
             wait_for(lambda: node.node_id in nodes(control), run)
             os.kill(first["pid"], signal.SIGKILL)

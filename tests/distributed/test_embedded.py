@@ -38,7 +38,7 @@ def read_all(terminal):
 @pytest.mark.ray
 def test_on_a_terminal_mpps_shows_one_bar_listens_on_loopback_and_equals_the_in_process_run(data, tmp_path):
     control = Control(data)
-    settings = [*control.settings, "selector.name=mpps", "device=cpu"]
+    settings = [*control.settings, "selector.name=mpps", "device=cpu", "resources.select_workers=1"]
     control.hold(6)
     terminal, other_end = pty.openpty()
     call = command("segment", data.truth, "--output", tmp_path / "ray", *flags(*settings))
@@ -61,10 +61,25 @@ def test_on_a_terminal_mpps_shows_one_bar_listens_on_loopback_and_equals_the_in_
     )
     assert "\x1b[1A\x1b[2K\x1b[1A" not in shown.result()  # A display of several lines is erased like this.
     said = [line for line in lines if line and line not in bars]
-    assert said[0].startswith("Device: cpu") and said[1].startswith("Segmented 6 images") and len(said) < 14
+    assert (
+        said[0].startswith("Device: cpu (detect: ")
+        and said[1].startswith("Segmented 6 images")
+        and len(said) < 14
+    )
     assert not [line for line in said if re.search(r"INFO|WARN|ERROR|pid=|site-packages|Dataset", line)]
     job_for(data.truth, tmp_path / "here", *settings).run()
     assert results_of(tmp_path / "ray") == results_of(tmp_path / "here")
+
+
+@pytest.mark.ray
+def test_a_long_list_reaches_the_workers_by_way_of_s3(tmp_path, bucket):
+    from lsegment.distributed.graph import SHORT_LIST
+
+    data = make_dataset(tmp_path / "data", count=SHORT_LIST + 1)
+    settings = [*DETECTOR, "selector=heuristic", "cache_dir=null"]
+    lsegment("segment", data.truth, "--output", f"{bucket.url}/run", *flags(*settings)).check_returncode()
+    job_for(data.truth, tmp_path / "here", *settings).run()
+    assert results_of(bucket.download("run", tmp_path / "copy")) == results_of(tmp_path / "here")
 
 
 @pytest.mark.ray
@@ -80,7 +95,7 @@ def test_on_one_core_a_run_survives_kill_9_and_ctrl_c(tmp_path):
     control.hold(4, 16)
     with start("resources.commit_seconds=1e-9") as run:
         wait_for(lambda: control.calls(4) and list(output.glob("images/part-*")), run)
-        assert "detect: 1 x 1 thread" in run.output()
+        assert "detect and select: 1 x 1 thread" in run.output()
         tree = run.tree()
         # Ray's two agents do no work, and take a minute to notice.
         agents = [process for process in tree if "Agent" in " ".join(process.cmdline())]

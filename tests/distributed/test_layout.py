@@ -20,6 +20,24 @@ def test_both_pools_always_fit_at_once(cores, node_cores, gpus):
         assert sum(pool.cpus for pool in pools) <= node_cores
         assert all(pool.cpus <= 1 or pool.cpus == int(pool.cpus) for pool in pools)
         assert [pool.device for pool in pools] == [device if used else "cpu" for used in (detects, selects)]
+        if joint := layout.joint:
+            assert 1 <= joint.size <= joint.max_size and joint.device == device == "cpu"
+            assert joint.size * joint.cpus <= cores and joint.threads <= joint.cpus <= node_cores
+
+
+@pytest.mark.parametrize(
+    ("images", "networks", "settings", "pools"),
+    [
+        (10**6, (True, True), {}, 2),
+        (100, (True, True), {}, 1),
+        (10**6, (True, False), {}, 1),
+        (10**6, (False, False), {}, 1),
+        (100, (True, False), {"select_workers": 2}, 2),
+    ],
+)
+def test_the_stages_share_a_pool_unless_two_pay_or_are_asked_for(images, networks, settings, pools):
+    layout = lay_out(Cluster(2, 0, 2, False), ResourceSettings(**settings), "cpu", images, *networks)
+    assert [pool.size * pool.threads for pool in layout.pools.values()] == [2] * pools
 
 
 @pytest.mark.parametrize("cores", [1, 2, 64])

@@ -15,7 +15,7 @@ from torchvision.models.detection.transform import resize_boxes
 from lsegment.detectors.networks.convolutions import streamline
 from lsegment.detectors.networks.rcnn_design import costly_parts
 from lsegment.detectors.settings import DetectorSettings
-from lsegment.pretrained import channels_first, proportioned
+from lsegment.pixels import channels_first, proportioned
 from lsegment.structures import Categories, Detections, Mask, Size
 
 

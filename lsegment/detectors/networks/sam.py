@@ -10,7 +10,8 @@ from lsegment import devices
 from lsegment.detectors.networks import sam_decoder, sam_encoder
 from lsegment.detectors.networks.upsampling import Upsampler
 from lsegment.hub import HubModel
-from lsegment.pretrained import channels_first, load_network, resized
+from lsegment.pixels import channels_first, resized
+from lsegment.pretrained import load_network
 from lsegment.structures import Mask
 
 MEAN = [123.675, 116.28, 103.53]
