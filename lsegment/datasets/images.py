@@ -1,6 +1,7 @@
 """Image files to upright RGB pixels, and label PNGs to integer maps and back."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,8 @@ SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 DEPTH_SUFFIXES = (".depth.png", ".depth.npy")
 """`a.jpg` has `a.depth.png`. Listings of images skip these."""
 MAX_PIXELS = 250_000_000
-_JPEG_END = b"\xff\xd9"
+_JPEG_STOP = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+"""A marker that ends a JPEG's scan. A sound file with one scan has a single one: its end."""
 _MAY_HOLD_EXIF = (b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the largest phone cameras.
@@ -63,7 +65,7 @@ def decode_image(data: bytes, path: str) -> np.ndarray:
 def checked_size(data: bytes, path: str) -> Size:
     """The upright size of an image that was not cut short or damaged.
 
-    A PNG is held to its checksums, and a JPEG that lacks its end marker is read through at an eighth of its size.
+    A PNG is held to its checksums, and a JPEG to its markers; if in doubt, it is read at an eighth of its size.
     """
     with _opened(data, path) as image:
         if image.format == "PNG" and not any(chunk in data for chunk in _MAY_HOLD_EXIF):
@@ -75,7 +77,8 @@ def checked_size(data: bytes, path: str) -> Size:
             _turn_upright(image)
             return (image.height, image.width)
         width, height = image.size
-        if not data.endswith(_JPEG_END):
+        stop = _JPEG_STOP.search(data, image.fp.tell() if image.fp else 0)
+        if not stop or stop[0] != b"\xff\xd9":
             image.draft("L", (1, 1))
             image.load()
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)

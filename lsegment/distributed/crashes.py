@@ -2,6 +2,7 @@
 
 A worker notes in the cluster's key-value store what it is about to try, and strikes that out afterwards.
 A note that is still there means a death. Such a batch is taken one image at a time.
+Deaths stay on record, since a worker that runs several stages repeats them all when it dies in a later one.
 """
 
 import json
@@ -12,6 +13,7 @@ import ray
 from ray.experimental import internal_kv
 
 from lsegment.pipeline.stage import Item
+from lsegment.storage import files
 
 T = TypeVar("T")
 DEATHS = 2
@@ -30,6 +32,13 @@ def _begin(key: str, what: str) -> int:
     return deaths
 
 
+def _end(key: str, deaths: int) -> None:
+    if deaths:
+        internal_kv._internal_kv_put(key, json.dumps([deaths, None]), namespace=_namespace())
+    else:
+        internal_kv._internal_kv_del(key, namespace=_namespace())
+
+
 def surviving_crashes(
     name: str,
     work: Callable[[list[Item]], T],
@@ -41,18 +50,20 @@ def surviving_crashes(
     batch_key = f"{token}/{name}/{items[0].record.position}/"
 
     def alone(item: Item) -> T:
-        key, path = f"{batch_key}{item.record.position}", item.record.path
+        path = item.record.path
+        key = batch_key + files.digest(item.record.position, path)
         if _begin(key, f"{name} is on {path}") >= DEATHS:
+            _end(key, DEATHS)
             return give_up(
                 [item.failed(f"{path}: its {name} worker died {DEATHS} times: a crash, or no memory")]
             )
         done = work([item])
-        internal_kv._internal_kv_del(key, namespace=_namespace())
+        _end(key, 0)
         return done
 
     deaths = _begin(batch_key, f"{name} is on the batch that starts with {items[0].record.path}")
     done = [alone(item) for item in items] if deaths else [work(items)]
-    internal_kv._internal_kv_del(batch_key, del_by_prefix=bool(deaths), namespace=_namespace())
+    _end(batch_key, deaths)
     return done
 
 
@@ -60,4 +71,4 @@ def in_hand() -> list[str]:
     """What this job's workers have begun and not ended."""
     keys = internal_kv._internal_kv_list("", namespace=_namespace())
     notes = (internal_kv._internal_kv_get(key, namespace=_namespace()) for key in keys)
-    return sorted(json.loads(note)[1] for note in notes if note)
+    return sorted(filter(None, (json.loads(note)[1] for note in notes if note)))

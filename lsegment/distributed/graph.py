@@ -109,15 +109,17 @@ class StageActor:
         for stage in stages:
             stage.device = pool.device
         self.stages, self.token, self.last = stages, token, last
-        gc.disable()  # Until the first batch has loaded its models: imports make much to scan, and no garbage.
+        # No full collection until the first batch has loaded its models: imports make much to scan.
+        self._thresholds = gc.get_threshold()
+        gc.set_threshold(*self._thresholds[:2], 10**6)
 
     def through_stages(self, items: list[Item], token: str) -> list[Item]:
         for stage in self.stages:
             parts = surviving_crashes(stage.name, stage, stage, items, token)
             items = list(itertools.chain.from_iterable(parts))
-        if not gc.isenabled():
+        if gc.get_threshold() != self._thresholds:
             gc.freeze()
-            gc.enable()
+            gc.set_threshold(*self._thresholds)
         return items
 
     def __call__(self, batch: pa.Table) -> pa.Table:

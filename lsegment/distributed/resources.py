@@ -133,7 +133,8 @@ def lay_out(
     both_pay = detect_networks and select_networks and batches > SHORT_RUN_BATCHES * slots
     joint = None
     if not (both_pay or device == "cuda" or settings.detect_workers or settings.select_workers):
-        joint = pool(None, True, threads) if busy else pool(None, False, 1, usual=cores)
+        fitting = larger if cluster.node_cpus % threads else threads  # Else some would find no node.
+        joint = pool(None, True, fitting) if busy else pool(None, False, 1, usual=cores)
     return Layout(batch_size, detect, select, tasks, joint)
 
 

@@ -1,4 +1,4 @@
-"""The main graph: list -> detect pool -> select pool -> writing tasks."""
+"""The main graph: list -> detect pool -> select pool -> writing tasks, or one pool for all three."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -85,7 +85,7 @@ def _fit(fit: Fit, keeps: bool, team: RayTeam) -> None:
     def examples(name: str, epoch: int) -> Iterator[Example]:
         if not keeps:
             return read(name)
-        order = np.random.default_rng([fit.seed, epoch]).permutation(len(kept(name)))
+        order = np.random.default_rng([fit.seed, epoch, team.rank]).permutation(len(kept(name)))
         return (kept(name)[k] for k in order)
 
     fit(team, partial(examples, "training"), partial(examples, "validation"))

@@ -1,4 +1,4 @@
-"""The first pool's work: read each image, and find its candidates, their occlusion scores and its stuff."""
+"""The first stage: read each image, and find its candidates, their occlusion scores and its stuff."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The second pool's work: gather evidence, decide, and fuse."""
+"""The second stage: gather evidence, decide, and fuse."""
 
 from dataclasses import replace
 from typing import Any

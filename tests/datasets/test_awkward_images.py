@@ -1,4 +1,6 @@
+import io
 import os
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -116,3 +118,24 @@ def test_every_file_name_gets_its_own_png_inside_the_run(tmp_path):
     }
     assert written == {row["png"] for row in done} and len(written) == len(names)
     assert all(name.startswith("panoptic/") and ".." not in name for name in written)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_the_quick_check_of_a_jpeg_refuses_what_decoding_refuses(progressive):
+    rng, stream = np.random.default_rng(0), io.BytesIO()
+    Image.fromarray(rng.integers(0, 256, (96, 96, 3), dtype=np.uint8)).save(
+        stream, "JPEG", progressive=progressive
+    )
+
+    def passes(check, data):
+        with suppress(InputError):
+            check(data, "a.jpg")
+            return True
+        return False
+
+    sound, verdicts = stream.getvalue(), []
+    for start in rng.integers(700, len(sound) - 600, 100):
+        for data in (sound[:start], sound[:start] + rng.bytes(200) + sound[start + 200 :]):
+            verdicts.append(passes(decode_image, data))
+            assert passes(checked_size, data) == verdicts[-1]
+    assert passes(checked_size, sound + b"a trailer") and set(verdicts) == {False, True}

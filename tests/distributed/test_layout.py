@@ -7,7 +7,9 @@ from lsegment.errors import InputError
 from lsegment.pipeline.recipe import ResourceSettings
 
 
-@pytest.mark.parametrize(("cores", "node_cores"), [(1, 1), (2, 2), (3, 3), (64, 64), (64, 2), (60, 6)])
+@pytest.mark.parametrize(
+    ("cores", "node_cores"), [(1, 1), (2, 2), (3, 3), (64, 64), (64, 2), (60, 6), (56, 7), (18, 3)]
+)
 @pytest.mark.parametrize("gpus", [0, 1, 8])
 def test_both_pools_always_fit_at_once(cores, node_cores, gpus):
     for images, detects, selects, grows in itertools.product((1, 5, 10**6), *[(False, True)] * 3):
@@ -22,7 +24,9 @@ def test_both_pools_always_fit_at_once(cores, node_cores, gpus):
         assert [pool.device for pool in pools] == [device if used else "cpu" for used in (detects, selects)]
         if joint := layout.joint:
             assert 1 <= joint.size <= joint.max_size and joint.device == device == "cpu"
-            assert joint.size * joint.cpus <= cores and joint.threads <= joint.cpus <= node_cores
+            assert joint.size * joint.cpus <= cores and joint.size <= cores // node_cores * (
+                node_cores // joint.cpus
+            )
 
 
 @pytest.mark.parametrize(
