@@ -24,7 +24,7 @@ FAMILIES: dict[str, type[Family]] = {
     "segmenter": segmenter.Segmenter,
     "maskrcnn": maskrcnn.MaskRcnn,
 }
-OUTPUT_VERSION = 2
+OUTPUT_VERSION = 3
 """Raise it when a change to the code changes candidates, so that cached ones are not reused."""
 
 _IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")

@@ -29,6 +29,7 @@ class Sam:
         self.device = device
         self.dtype = devices.compute_dtype(device, precision)
         self.patch = network.config.vision_config.patch_size
+        self.own_side = network.config.vision_config.image_size
         # Coordinates are encoded in fp32: half precision would move a box by pixels.
         self.prompt_encoder = network.prompt_encoder
         self.positions = network.get_image_wide_positional_embeddings()[0].permute(1, 2, 0).to(self.dtype)
@@ -45,8 +46,11 @@ class Sam:
         size = pixels.shape[:2]
         height, width = (max(1, round(side * self.long_side / max(size))) for side in size)
         image = transforms.normalize(resized(channels_first(pixels, self.device), (height, width)), MEAN, STD)
-        # Padded to whole patches, as SAM was trained. Stretched instead, objects at the edge come out worse.
-        image = F.pad(image, (0, -width % self.patch, 0, -height % self.patch))
+        # SAM knows the image's edge by its own table's end, or by padding. With neither, it cuts objects short.
+        right, below = (
+            min(-side % self.patch + self.patch, self.own_side - side) for side in (width, height)
+        )
+        image = F.pad(image, (0, right, 0, below))
         boxes = torch.from_numpy(boxes_xyxy * ([width / size[1], height / size[0]] * 2))
         logits, quality = self.logits(image, boxes.float().to(self.device))
         small = logits.cpu()
