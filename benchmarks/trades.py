@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from lsegment.evaluation.bootstrap import PairedBootstrap
-from lsegment.evaluation.pq import FLOORS, unpack_counts
+from lsegment.evaluation.pq import FLOORS, qualities, unpack_counts
 from lsegment.pipeline.job import SegmentJob
 from lsegment.pipeline.recipe import load_recipe
 from lsegment.structures import Categories
@@ -49,7 +49,7 @@ def main(sample: Path, folder: Path, wanted: list[str]) -> None:
         common = ["selector=heuristic", "detector.min_score=0.49", *sets]
         return np.hstack([counts(f"{name}-{t}", *common, f"selector.min_score={t}") for t in THRESHOLDS])
 
-    print("| without the trade | its PQ | the default's | change [95%] |\n|---|---|---|---|")
+    print("| without the trade | its PQ | the default's | change [95%] | change, classes pooled |\n|---|---|---|---|---|")
     for name in wanted or [*SELECTORS, *DETECTOR]:
         if name in DETECTOR:
             title, change = DETECTOR[name]
@@ -59,7 +59,9 @@ def main(sample: Path, folder: Path, wanted: list[str]) -> None:
             pair = counts(f"{name}-fp32", *common, "selector.precision=fp32"), counts(name, *common)
         found = PairedBootstrap(*pair).over(np.ones(pair[0].shape[1], dtype=bool))
         change = f"{100 * found.change:+.2f} [{100 * found.low:+.1f}, {100 * found.high:+.1f}]"
-        print(f"| {title} | {100 * found.first:.2f} | {100 * found.second:.2f} | {change} |", flush=True)
+        without, default = (100 * qualities(each.sum(axis=(0, 1)))["pq"] for each in pair)
+        scores = f"{100 * found.first:.2f} | {100 * found.second:.2f}"
+        print(f"| {title} | {scores} | {change} | {default - without:+.2f} |", flush=True)
 
 
 if __name__ == "__main__":
