@@ -49,7 +49,8 @@ def main(sample: Path, folder: Path, wanted: list[str]) -> None:
         common = ["selector=heuristic", "detector.min_score=0.49", *sets]
         return np.hstack([counts(f"{name}-{t}", *common, f"selector.min_score={t}") for t in THRESHOLDS])
 
-    print("| without the trade | its PQ | the default's | change [95%] | change, classes pooled |\n|---|---|---|---|---|")
+    print("| without the trade | its PQ | the default's | change [95%] | change, classes pooled |")
+    print("|---" * 5 + "|")
     for name in wanted or [*SELECTORS, *DETECTOR]:
         if name in DETECTOR:
             title, change = DETECTOR[name]
