@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from lsegment.errors import InputError
 from lsegment.storage import files
@@ -26,7 +26,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit is below the largest p
 
 
 @contextmanager
-def _opened(data: bytes, path: str) -> Iterator[Image.Image]:
+def _opened(data: bytes, path: str) -> Iterator[ImageFile.ImageFile]:
     too_large = InputError(f"{path}: more than the limit of {MAX_PIXELS:,} pixels")
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "WEBP", "TIFF", "BMP"]) as image:
